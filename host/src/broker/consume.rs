@@ -1,0 +1,211 @@
+//! Feeds one queue into the pipeline.
+//!
+//! Acks are cumulative, and follow the commit. They go only to the channel that made the delivery,
+//! so after a reconnect the broker delivers again, and dedup recognises what was committed.
+
+use std::{collections::BTreeSet, pin::pin, sync::Arc};
+
+use anyhow::{Error, Result, bail};
+use futures_util::{StreamExt, future::try_join_all, stream};
+use lapin::{
+    Channel, Consumer,
+    message::Delivery,
+    options::{BasicAckOptions, BasicCancelOptions, BasicConsumeOptions, BasicQosOptions, QueueBindOptions},
+    types::{AMQPValue, FieldTable, ShortString},
+};
+use tokio::sync::mpsc;
+use tokio_util::sync::CancellationToken;
+
+use super::{
+    Attempts, Broker, DEPTH_HEADER, LinkState, Role,
+    link::Link,
+    topology::{exists, routing_key, short},
+};
+use crate::{
+    event::{Body, Destination, Envelope, Subscription, now_ms},
+    pipeline::{Arrival, Batch, Gate, Route},
+    store::{Cause, Failure, Source, Target},
+};
+
+/// The most that quorum queues are documented to allow.
+const PREFETCH: u16 = 2000;
+const BATCH_DELIVERIES: usize = 256;
+
+pub(super) struct Consume {
+    broker: Arc<Broker>,
+    source: Destination,
+    attempts: Attempts,
+}
+
+impl Consume {
+    pub(super) fn new(broker: Arc<Broker>, source: Destination, stop: CancellationToken) -> Self {
+        let attempts = Attempts::new(broker.clone(), (Role::Consume, broker.topology.queue(&source)), stop);
+        Self { broker, source, attempts }
+    }
+
+    pub(super) async fn run(mut self) {
+        let (stop, mut gate) = (self.attempts.stop.clone(), self.broker.pipeline.gate());
+        while !stop.is_cancelled() {
+            if *gate.borrow() != Gate::Open {
+                self.attempts.set(LinkState::Held);
+                stop.run_until_cancelled(gate.wait_for(|gate| *gate == Gate::Open)).await;
+            } else if let Err(error) = self.session().await {
+                self.attempts.failed(&error).await;
+            }
+        }
+    }
+
+    /// Ends well when the host stops or the gate shuts, with nothing left unacked.
+    async fn session(&mut self) -> Result<()> {
+        let stop = self.attempts.stop.clone();
+        let Some(link) = stop.run_until_cancelled(self.attempts.connect()).await.transpose()? else { return Ok(()) };
+        tokio::select! {
+            biased;
+            result = self.consume(&link) => result?,
+            error = link.lost(|_| ()) => return Err(error),
+        }
+        link.close().await;
+        Ok(())
+    }
+
+    async fn consume(&self, link: &Link) -> Result<()> {
+        let (Broker { topology, pipeline, config, .. }, queue) = (&*self.broker, &self.attempts.name.1);
+        let mut broadcasts = pipeline.broadcasts();
+        let is_broadcast = self.source == Destination::Broadcast;
+        // A service that has never subscribed to a broadcast needs no queue for them.
+        if is_broadcast && broadcasts.borrow().is_empty() && !exists(&link.connection, queue).await? {
+            self.broker.set_link(&self.attempts.name, None);
+            let subscribed = async { broadcasts.wait_for(|wanted| !wanted.is_empty()).await.map(drop) };
+            if self.attempts.stop.run_until_cancelled(subscribed).await.is_none() {
+                return Ok(());
+            }
+        }
+
+        let catalogue = config.borrow().envelope.catalogue.clone();
+        let dead_queue = topology.declare_queue(&link.connection, &self.source, &catalogue).await?;
+        let (channel, consumer) = subscribe(link, queue).await?;
+        let mut bound = BTreeSet::new();
+        let mut bind = async |wanted: BTreeSet<Subscription>| {
+            let (queue, exchange) = (short(queue)?, short(&topology.exchange())?);
+            topology.declare_exchange(&channel).await?;
+            for &key in wanted.symmetric_difference(&bound) {
+                let (queue, exchange, table) = (queue.clone(), exchange.clone(), FieldTable::default());
+                match wanted.contains(&key) {
+                    true => {
+                        channel
+                            .queue_bind(queue, exchange, routing_key(key), QueueBindOptions::default(), table)
+                            .await?
+                    }
+                    false => channel.queue_unbind(queue, exchange, routing_key(key), table).await?,
+                }
+            }
+            bound = wanted;
+            Ok::<_, Error>(())
+        };
+
+        let mut feeds = vec![self.feed(link, channel.clone(), consumer, false)];
+        if let Some(dead_queue) = dead_queue {
+            let (channel, consumer) = subscribe(link, &dead_queue).await?;
+            feeds.push(self.feed(link, channel, consumer, true));
+        }
+        let follow_subscriptions = async {
+            loop {
+                let wanted = broadcasts.borrow_and_update().clone();
+                if is_broadcast {
+                    bind(wanted).await?;
+                }
+                self.attempts.set(LinkState::Up);
+                broadcasts.changed().await?;
+            }
+        };
+        tokio::select! {
+            result = try_join_all(feeds) => result.map(drop),
+            result = follow_subscriptions => result,
+        }
+    }
+
+    async fn feed(&self, link: &Link, channel: Channel, consumer: Consumer, dead_lettered: bool) -> Result<()> {
+        let Broker { pipeline, config, .. } = &*self.broker;
+        let (tag, ending) = (consumer.tag(), CancellationToken::new());
+        let (to_ack, mut submitted) = mpsc::unbounded_channel();
+
+        let cancel = async {
+            let mut gate = pipeline.gate();
+            self.attempts
+                .stop
+                .run_until_cancelled(async { gate.wait_for(|gate| *gate != Gate::Open).await.map(drop) })
+                .await;
+            ending.cancel();
+            // What the broker has already sent still comes out of the stream.
+            Ok(channel.basic_cancel(tag, BasicCancelOptions::default()).await?)
+        };
+        let read = async {
+            let (mut chunks, to_ack) = (consumer.ready_chunks(BATCH_DELIVERIES), to_ack);
+            while let Some(chunk) = chunks.next().await {
+                let (config, mut batch) = (config.borrow().clone(), Batch::default());
+                let (mut last_tag, mut bytes, arrival_ms) = (0, 0, now_ms());
+                for delivery in chunk {
+                    let delivery = delivery?;
+                    (last_tag, bytes) = (delivery.delivery_tag, bytes + delivery.data.len() as u64);
+                    add(&mut batch, delivery, &config.envelope, arrival_ms, dead_lettered);
+                }
+                let _ = to_ack.send((pipeline.submit(batch), last_tag, bytes));
+                tokio::task::consume_budget().await;
+            }
+            if !ending.is_cancelled() {
+                bail!("the broker cancelled the consumer, as it does when a queue is deleted");
+            }
+            Ok(())
+        };
+        let ack = async {
+            let committed = stream::poll_fn(|cx| submitted.poll_recv(cx))
+                .then(async |(receipt, tag, bytes)| receipt.await.map(|_| (tag, bytes)));
+            let mut committed = pin!(committed.ready_chunks(PREFETCH.into()));
+            while let Some(batches) = committed.next().await {
+                let (tag, bytes) = batches.into_iter().try_fold((0, 0), |(_, sum), batch: Result<(u64, u64)>| {
+                    batch.map(|(tag, bytes)| (tag, sum + bytes))
+                })?;
+                link.released.send_modify(|released| *released += bytes);
+                channel.basic_ack(tag, BasicAckOptions { multiple: true }).await?;
+            }
+            Ok(())
+        };
+        tokio::try_join!(cancel, read, ack).map(drop)
+    }
+}
+
+async fn subscribe(link: &Link, queue: &str) -> Result<(Channel, Consumer)> {
+    let channel = link.connection.create_channel().await?;
+    channel.basic_qos(PREFETCH, BasicQosOptions::default()).await?;
+    let consumer =
+        channel.basic_consume(short(queue)?, "".into(), BasicConsumeOptions::default(), FieldTable::default()).await?;
+    Ok((channel, consumer))
+}
+
+fn add(batch: &mut Batch, delivery: Delivery, envelope: &Envelope, arrival_ms: i64, dead_lettered: bool) {
+    let Delivery { data, properties, .. } = delivery;
+    let text = |property: &Option<ShortString>| property.as_ref().map(ToString::to_string);
+    let header = |name: &str| properties.headers().as_ref()?.inner().get(name);
+    let body = Body {
+        bytes: data.into(),
+        content_type: text(properties.content_type()),
+        content_encoding: text(properties.content_encoding()),
+        message_id: text(properties.message_id()),
+    };
+    let mut decoded = match envelope.decode(&body, arrival_ms) {
+        Ok(decoded) => decoded,
+        Err(error) => return batch.unreadable.push((body, Failure::new(Cause::Unreadable, format!("{error:#}")))),
+    };
+    decoded.event.cascade.depth =
+        header(DEPTH_HEADER).and_then(AMQPValue::as_long_int).map_or(0, |depth| depth.clamp(0, 255) as u8);
+
+    let route = if dead_lettered {
+        let why = header("x-first-death-reason")
+            .and_then(AMQPValue::as_long_string)
+            .map_or("no reason given".into(), ToString::to_string);
+        Route::Dead(Box::new(Failure::new(Cause::Broker, format!("RabbitMQ dead-lettered it: {why}"))))
+    } else {
+        Route::To(Target::Subscribers)
+    };
+    batch.arrivals.push(Arrival::from_outside(decoded, Source::Broker, route));
+}

@@ -1,0 +1,190 @@
+//! Publishes one destination's share of the outbox: persistent, mandatory and confirmed.
+//!
+//! Each round sends the first unsent event of every key and waits for all its confirms, so no event
+//! can overtake an earlier one of its key. A row leaves the outbox only after its confirm.
+
+use std::{collections::VecDeque, sync::Arc};
+
+use anyhow::{Result, bail};
+use foldhash::HashSet;
+use futures_util::future::{OptionFuture, try_join_all};
+use lapin::{
+    BasicProperties, Channel, Confirmation,
+    options::{BasicPublishOptions, ConfirmSelectOptions},
+    types::{FieldTable, ShortString},
+};
+use tokio_util::sync::CancellationToken;
+
+use super::{
+    Attempts, Broker, DEPTH_HEADER, LinkState, Role,
+    link::Link,
+    topology::{routing_key, short},
+};
+use crate::{
+    event::{Destination, Event, Subscription, now_ms},
+    pipeline::Batch,
+    store::{Change, Page, Record, Step},
+};
+
+/// How far ahead the outbox is read.
+const WINDOW_EVENTS: usize = 4096;
+const WINDOW_BYTES: usize = 8 << 20;
+const PERSISTENT: u8 = 2;
+
+struct Row {
+    id: u64,
+    lane: Option<u64>,
+    event: Event,
+}
+
+pub(super) struct Relay {
+    broker: Arc<Broker>,
+    destination: Destination,
+    attempts: Attempts,
+    /// Read and not yet confirmed, in order. It outlives a connection.
+    window: VecDeque<Row>,
+    last_read: u64,
+}
+
+impl Relay {
+    pub(super) fn new(broker: Arc<Broker>, destination: Destination, stop: CancellationToken) -> Self {
+        let name = if destination == Destination::Broadcast {
+            broker.topology.exchange()
+        } else {
+            broker.topology.queue(&destination)
+        };
+        let attempts = Attempts::new(broker.clone(), (Role::Relay, name), stop);
+        Self { broker, destination, attempts, window: VecDeque::new(), last_read: 0 }
+    }
+
+    pub(super) async fn run(mut self) {
+        while let Err(error) = self.session().await {
+            self.attempts.failed(&error).await;
+        }
+    }
+
+    /// Ends well when the host stops.
+    async fn session(&mut self) -> Result<()> {
+        let (stop, broker, name) = (self.attempts.stop.clone(), self.broker.clone(), self.attempts.name.clone());
+        let Some(link) = stop.run_until_cancelled(self.attempts.connect()).await.transpose()? else { return Ok(()) };
+        let blocked =
+            |reason: Option<String>| broker.set_link(&name, Some(reason.map_or(LinkState::Up, LinkState::Blocked)));
+        // A blocked or frozen link would wait for its confirms without end.
+        let given_up = async {
+            stop.cancelled().await;
+            tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+        };
+        tokio::select! {
+            biased;
+            result = self.relay(&link) => result?,
+            error = link.lost(blocked) => return Err(error),
+            () = given_up => return Ok(()),
+        }
+        link.close().await;
+        Ok(())
+    }
+
+    async fn relay(&mut self, link: &Link) -> Result<()> {
+        let broker = self.broker.clone();
+        let Broker { topology, pipeline, config, .. } = &*broker;
+        let channel = link.connection.create_channel().await?;
+        channel.confirm_select(ConfirmSelectOptions::default()).await?;
+        if self.destination == Destination::Broadcast {
+            topology.declare_exchange(&channel).await?;
+        } else {
+            let catalogue = config.borrow().envelope.catalogue.clone();
+            topology.declare_queue(&link.connection, &self.destination, &catalogue).await?;
+        }
+        self.attempts.set(LinkState::Up);
+
+        let (mut outbox, mut removal) = (pipeline.outbox(), None);
+        while !self.attempts.stop.is_cancelled() {
+            outbox.mark_unchanged();
+            self.fill().await?;
+            if self.window.is_empty() {
+                self.attempts.stop.run_until_cancelled(outbox.changed()).await;
+                continue;
+            }
+            let (sent, refusal) = self.round(&channel).await?;
+            let earlier = removal.replace(pipeline.submit(sent));
+            OptionFuture::from(earlier).await.transpose()?;
+            if let Some(refusal) = refusal {
+                bail!("{refusal}, so its events stay in the outbox");
+            }
+        }
+        Ok(())
+    }
+
+    async fn fill(&mut self) -> Result<()> {
+        let bytes: usize = self.window.iter().map(|row| row.event.weight_bytes()).sum();
+        if self.window.len() <= WINDOW_EVENTS / 2 && bytes <= WINDOW_BYTES / 2 {
+            let (destination, page) =
+                (self.destination.clone(), Page { after: self.last_read, rows: WINDOW_EVENTS - self.window.len() });
+            for (id, event) in
+                self.broker.pipeline.store.blocking(move |store| store.outbox(&destination, page)).await?
+            {
+                self.window.push_back(Row { id, lane: event.lane(), event });
+                self.last_read = id;
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns the commit that removes what was sent, and why the rest was not.
+    async fn round(&mut self, channel: &Channel) -> Result<(Batch, Option<&'static str>)> {
+        let config = self.broker.config.borrow().clone();
+        let (name, broadcast) = (short(&self.attempts.name.1)?, self.destination == Destination::Broadcast);
+        let mut lanes = HashSet::default();
+        let heads: Vec<&Row> =
+            self.window.iter().filter(|row| row.lane.is_none_or(|lane| lanes.insert(lane))).collect();
+
+        let publishes = heads.iter().map(async |Row { event, .. }| {
+            let (exchange, key) = if broadcast {
+                (name.clone(), routing_key(Subscription::Event(event.id)))
+            } else {
+                (ShortString::default(), name.clone())
+            };
+            // A broadcast that no service subscribes to has still been sent.
+            let options = BasicPublishOptions { mandatory: !broadcast, immediate: false };
+            channel
+                .basic_publish(exchange, key, options, config.envelope.encode(event).as_bytes(), properties(event))
+                .await?
+                .await
+        });
+        let confirms = try_join_all(publishes).await?;
+
+        // lapin may attach a return to the wrong confirm, so one return puts the whole round in doubt.
+        if confirms.iter().any(|confirm| matches!(confirm, Confirmation::Ack(Some(_)))) {
+            return Ok((Batch::default(), Some("the broker has no such queue")));
+        }
+        let sent: HashSet<u64> =
+            heads.iter().zip(&confirms).filter(|(_, confirm)| confirm.is_ack()).map(|(row, _)| row.id).collect();
+        let (mut batch, at_ms) = (Batch::default(), now_ms());
+        self.window.retain(|Row { id, event, .. }| {
+            if sent.contains(id) {
+                let step = Step::Relayed { destination: self.destination.clone() };
+                batch.history.push(Record::new(event, at_ms, step).passing(Some(&self.destination)));
+                batch.changes.push(Change::Relayed { id: *id });
+            }
+            !sent.contains(id)
+        });
+        Ok((
+            batch,
+            (sent.len() < confirms.len()).then_some("the broker refused a publish, as it does when a queue is full"),
+        ))
+    }
+}
+
+fn properties(event: &Event) -> BasicProperties {
+    let mut properties =
+        BasicProperties::default().with_content_type("application/json".into()).with_delivery_mode(PERSISTENT);
+    if let Ok(uid) = short(&event.uid) {
+        properties = properties.with_message_id(uid);
+    }
+    if event.cascade.depth > 0 {
+        let mut headers = FieldTable::default();
+        headers.insert(DEPTH_HEADER.into(), i32::from(event.cascade.depth).into());
+        properties = properties.with_headers(headers);
+    }
+    properties
+}

@@ -1,0 +1,142 @@
+//! `andon dead`
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use clap::{Args, Subcommand};
+use reqwest::Method;
+use serde::Serialize;
+use serde_json::value::RawValue;
+
+use super::{
+    Client,
+    events_file::EventsFile,
+    output::{Fields, print, print_rows},
+};
+use crate::printable::Printable;
+
+#[derive(Subcommand)]
+pub(super) enum Dead {
+    /// List dead letters, oldest first
+    List {
+        #[command(flatten)]
+        filter: Filter,
+        /// Show at most this many
+        #[arg(long)]
+        limit: Option<usize>,
+    },
+    /// Show one whole, with its event and backtrace
+    Show { id: u64 },
+    /// Hand dead letters to their plugins again
+    Replay {
+        #[command(flatten)]
+        choice: Choice,
+        /// How fast, such as 100/s [default: 5000/s]
+        #[arg(long)]
+        rate: Option<String>,
+        /// A file with the event to replay in place of the one dead letter chosen; - for standard input
+        #[arg(long, value_name = "FILE")]
+        corrected: Option<PathBuf>,
+    },
+    /// Delete dead letters for good
+    Discard(Choice),
+}
+
+#[derive(Args, Serialize)]
+pub(super) struct Filter {
+    /// Only this plugin's
+    #[arg(long)]
+    plugin: Option<String>,
+    /// Only with this cause: retry, reject, trap, timeout, limit, unhandled, unreadable or broker
+    #[arg(long)]
+    cause: Option<String>,
+    /// Only this tenant's
+    #[arg(long)]
+    tenant: Option<String>,
+    /// Only this key's
+    #[arg(long)]
+    key: Option<String>,
+    /// Only this event's
+    #[arg(long)]
+    uid: Option<String>,
+    /// Only those that died at or after this RFC 3339 time, or this long ago (2h)
+    #[arg(long, value_name = "TIME")]
+    since: Option<String>,
+    /// Only those that died before this
+    #[arg(long, value_name = "TIME")]
+    until: Option<String>,
+}
+
+#[derive(Args, Serialize)]
+pub(super) struct Choice {
+    /// Dead letters by id
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    ids: Vec<u64>,
+    #[command(flatten)]
+    #[serde(flatten)]
+    filter: Filter,
+    /// Every dead letter
+    #[arg(long)]
+    all: bool,
+    /// Only count them
+    #[arg(long)]
+    dry_run: bool,
+    /// Who asks, for the record
+    #[arg(long, env = "USER")]
+    by: Option<String>,
+    /// Why, for the record
+    #[arg(long, default_value = "", hide_default_value = true)]
+    why: String,
+}
+
+#[derive(Serialize)]
+struct Ask {
+    #[serde(flatten)]
+    choice: Choice,
+    rate: Option<String>,
+    event: Option<Box<RawValue>>,
+}
+
+impl Dead {
+    pub(super) async fn run(self, client: &Client) -> Result<()> {
+        let (verb, done, ask) = match self {
+            Self::List { filter, limit } => {
+                let columns = ["id", "at", "plugin", "event_id", "uid", "key", "attempts", "cause", "reason"];
+                return client.list("dead", &filter, limit, &columns, "no dead letters").await;
+            }
+            Self::Show { id } => {
+                return client.report(client.request(Method::GET, &["dead", &id.to_string()]), show).await;
+            }
+            Self::Replay { choice, rate, corrected } => {
+                ("replay", "replayed", Ask { choice, rate, event: corrected.map(one_event).transpose()? })
+            }
+            Self::Discard(choice) => ("discard", "discarded", Ask { choice, rate: None, event: None }),
+        };
+        let report = client.report(client.request(Method::POST, &["dead", verb]).json(&ask), |answer| {
+            let would = if ask.choice.dry_run { "would be " } else { "" };
+            print(format_args!("{} {would}{done}", answer.text(done)))?;
+            match answer.text("skipped").as_str() {
+                "0" => Ok(()),
+                skipped => print(format_args!("{skipped} skipped: still unreadable, or no plugin subscribes")),
+            }
+        });
+        report.await
+    }
+}
+
+fn one_event(path: PathBuf) -> Result<Box<RawValue>> {
+    let mut file = EventsFile::open(&path)?;
+    let event = file.next()?.with_context(|| format!("{} holds no event", path.display()))?.1.to_owned();
+    ensure!(file.next()?.is_none(), "{} holds more than one event", path.display());
+    Ok(RawValue::from_string(event)?)
+}
+
+fn show(letter: Fields) -> Result<()> {
+    let names = ["id", "at", "plugin", "version", "cause", "reason", "attempted_at", "event", "message", "backtrace"];
+    let rows = names.into_iter().flat_map(|name| {
+        let lines: Vec<_> = letter.string(name).lines().map(|line| Printable(line).to_string()).collect();
+        let labels = [name.replace('_', " ")].into_iter().chain(std::iter::repeat(String::new()));
+        labels.zip(lines).map(|(label, line)| vec![label, line])
+    });
+    print_rows(rows)
+}

@@ -1,0 +1,113 @@
+//! The `andon` command: one file for each verb.
+
+mod backup;
+mod check;
+mod client;
+mod dead;
+mod events_file;
+mod output;
+mod plugins;
+mod run;
+mod send;
+mod state;
+mod status;
+mod trace;
+
+use std::{io, path::PathBuf, process::ExitCode};
+
+use anyhow::Result;
+use clap::{Args, Parser, Subcommand};
+
+use self::client::Client;
+use crate::config::Source;
+
+/// Takes events from RabbitMQ or over HTTP, and calls the WebAssembly plugins that subscribe to them.
+#[derive(Parser)]
+#[command(name = "andon", version)]
+struct Cli {
+    #[command(subcommand)]
+    verb: Verb,
+    #[command(flatten)]
+    options: Options,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Common options")]
+struct Options {
+    /// The config file [default: andon.toml, if there is one]
+    #[arg(long, short, global = true, env = "ANDON_CONFIG", value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// The running host [default: the config's `listen`]
+    #[arg(long, global = true, env = "ANDON_URL")]
+    url: Option<String>,
+    /// A token for the running host [default: the config's, unless --url is given]
+    #[arg(long, global = true, env = "ANDON_TOKEN", hide_env_values = true)]
+    token: Option<String>,
+    /// Print reports as JSON
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+#[derive(Subcommand)]
+enum Verb {
+    /// Run the host
+    Run,
+    /// Check the config and every plugin, with no host running
+    Check,
+    /// Send one event, or a file of them
+    Send(send::Send),
+    /// Show what the host is doing
+    Status,
+    /// List plugins, and pause, resume, roll back or retire one
+    Plugins(plugins::Plugins),
+    /// List, show, replay and discard dead letters
+    #[command(subcommand)]
+    Dead(dead::Dead),
+    /// Show one event's whole life
+    Trace(trace::Trace),
+    /// Show a plugin's state
+    State(state::State),
+    /// Copy the store, while the host runs or not
+    Backup(backup::Backup),
+}
+
+pub fn main() -> ExitCode {
+    let Cli { verb, options } = Cli::parse();
+    let result = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
+        let result = runtime.block_on(verb.run(&options));
+        // A compile that nobody needs any more may still be running.
+        runtime.shutdown_background();
+        result
+    });
+    match result {
+        Err(error)
+            if error.downcast_ref::<io::Error>().is_none_or(|error| error.kind() != io::ErrorKind::BrokenPipe) =>
+        {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+        _ => ExitCode::SUCCESS,
+    }
+}
+
+impl Verb {
+    async fn run(self, options: &Options) -> Result<()> {
+        match self {
+            Self::Run => run::run(options.source()).await,
+            Self::Check => check::run(options).await,
+            Self::Send(send) => send.run(&Client::new(options)?).await,
+            Self::Status => status::run(&Client::new(options)?).await,
+            Self::Plugins(plugins) => plugins.run(&Client::new(options)?).await,
+            Self::Dead(dead) => dead.run(&Client::new(options)?).await,
+            Self::Trace(trace) => trace.run(&Client::new(options)?).await,
+            Self::State(state) => state.run(&Client::new(options)?).await,
+            Self::Backup(backup) => backup.run(options),
+        }
+    }
+}
+
+impl Options {
+    fn source(&self) -> Source {
+        Source(self.config.clone())
+    }
+}

@@ -1,0 +1,205 @@
+//! `andon.toml`. Every key is optional, and an unknown key is an error.
+
+mod parse;
+mod plugin;
+mod units;
+
+use std::{
+    collections::BTreeMap,
+    fs, io,
+    net::{SocketAddr, ToSocketAddrs},
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use anyhow::{Context, Result, ensure};
+use bytesize::ByteSize;
+use serde::Deserialize;
+
+pub use plugin::{InstanceUse, Order, PluginConfig, Policy};
+pub use units::{OneOrMany, Rate, Span};
+
+use crate::event::{Catalogue, Envelope, FieldNames, Module, Name};
+
+const DEFAULT_FILE: &str = "andon.toml";
+
+#[derive(Clone, PartialEq)]
+pub struct Config {
+    pub service: Name,
+    pub listen: SocketAddr,
+    pub plugins_dir: PathBuf,
+    pub store: PathBuf,
+    pub tokens: Option<Tokens>,
+    pub limits: Limits,
+    pub retention: Retention,
+    pub broker: Option<Broker>,
+    pub envelope: Envelope,
+    pub plugins: BTreeMap<Name, PluginConfig>,
+}
+
+/// The file as written.
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct File {
+    service: Option<Name>,
+    listen: Option<String>,
+    plugins_dir: Option<PathBuf>,
+    store: Option<String>,
+    tokens: Option<Tokens>,
+    limits: Limits,
+    retention: Retention,
+    broker: Option<Broker>,
+    envelope: FieldNames,
+    modules: BTreeMap<Name, Module>,
+    plugins: BTreeMap<Name, PluginConfig>,
+}
+
+#[derive(Clone, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Tokens {
+    pub publish: String,
+    pub admin: String,
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Limits {
+    /// One event, after decompression.
+    #[serde(deserialize_with = "units::size")]
+    pub event: ByteSize,
+    /// One HTTP request, after decompression.
+    #[serde(deserialize_with = "units::size")]
+    pub request: ByteSize,
+    /// All plugin instances together.
+    #[serde(deserialize_with = "units::size")]
+    pub memory: ByteSize,
+    #[serde(deserialize_with = "units::size")]
+    pub store: ByteSize,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self { event: ByteSize::mib(1), request: ByteSize::mib(32), memory: ByteSize::gib(2), store: ByteSize::gib(50) }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Retention {
+    pub dedup: Span,
+    pub history: Span,
+}
+
+impl Default for Retention {
+    fn default() -> Self {
+        Self { dedup: Span::DAY, history: Span::DAY }
+    }
+}
+
+#[derive(Clone, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Broker {
+    pub url: OneOrMany,
+    /// PEM certificates to trust for amqps, beside the system's.
+    pub ca_file: Option<PathBuf>,
+    pub queue_prefix: String,
+    pub consume: Option<Vec<Name>>,
+}
+
+impl Default for Broker {
+    fn default() -> Self {
+        let url = OneOrMany(vec!["amqp://127.0.0.1:5672".to_owned()]);
+        Self { url, ca_file: None, queue_prefix: "andon.".to_owned(), consume: None }
+    }
+}
+
+/// Where the config comes from: a file that must exist, or `andon.toml` if there is one.
+#[derive(Clone)]
+pub struct Source(pub Option<PathBuf>);
+
+impl Source {
+    pub fn path(&self) -> &Path {
+        self.0.as_deref().unwrap_or(Path::new(DEFAULT_FILE))
+    }
+
+    /// `None` when no file was named and there is none.
+    pub fn read(&self) -> Result<Option<Vec<u8>>> {
+        match fs::read(self.path()) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound && self.0.is_none() => Ok(None),
+            read => read.map(Some).with_context(|| format!("cannot read {}", self.path().display())),
+        }
+    }
+
+    pub fn parse(&self, bytes: &[u8]) -> Result<Config> {
+        let folder = self.path().parent().unwrap_or(Path::new(""));
+        let config = parse::toml(bytes).and_then(|file| Config::new(file, folder));
+        config.with_context(|| self.path().display().to_string())
+    }
+
+    pub fn load(&self) -> Result<Config> {
+        self.parse(&self.read()?.unwrap_or_default())
+    }
+}
+
+impl Config {
+    fn new(mut file: File, folder: &Path) -> Result<Self> {
+        let address = file.listen.as_deref().unwrap_or("127.0.0.1:7070");
+        let listen = address.to_socket_addrs().ok().and_then(|found| found.min_by_key(SocketAddr::is_ipv6));
+        let listen =
+            listen.with_context(|| format!("listen = {address:?} is not an address such as 127.0.0.1:7070"))?;
+        ensure!(
+            listen.ip().is_loopback() || file.tokens.is_some(),
+            "listen = {address:?} is not loopback, so set tokens.publish and tokens.admin"
+        );
+        if let Some(Tokens { publish, admin }) = &file.tokens {
+            ensure!(!publish.is_empty() && !admin.is_empty(), "a token cannot be empty");
+            ensure!(publish != admin, "tokens.publish and tokens.admin must differ");
+        }
+
+        let store = file.store.as_deref().unwrap_or("data");
+        ensure!(!store.contains("://"), "store must be a folder");
+        let Limits { event, request, .. } = file.limits;
+        ensure!(event <= request, "limits.event is larger than limits.request");
+        ensure!(request <= ByteSize::mib(256), "limits.request can be 256 MiB at most");
+
+        let mut catalogue = Catalogue::new(file.modules)?;
+        if let Some(broker) = &mut file.broker {
+            ensure!(!broker.url.0.is_empty(), "broker.url is an empty list");
+            broker.ca_file = broker.ca_file.take().map(|path| folder.join(path));
+            catalogue = catalogue.consuming(broker.consume.as_deref())?;
+        }
+        Ok(Self {
+            service: file.service.unwrap_or("andon".into()),
+            listen,
+            plugins_dir: folder.join(file.plugins_dir.unwrap_or("plugins".into())),
+            store: folder.join(store),
+            tokens: file.tokens,
+            limits: file.limits,
+            retention: file.retention,
+            broker: file.broker,
+            envelope: Envelope {
+                catalogue: Arc::new(catalogue),
+                names: file.envelope,
+                max_event_bytes: event.0 as usize,
+            },
+            plugins: file.plugins,
+        })
+    }
+
+    pub fn catalogue(&self) -> &Catalogue {
+        &self.envelope.catalogue
+    }
+
+    /// Takes from `edited` what can change while running. Also says whether the rest is the same.
+    pub fn with_live_changes(&self, edited: Self) -> (Self, bool) {
+        let mut live = Self { plugins: edited.plugins.clone(), ..self.clone() };
+        if self.broker.is_some() == edited.broker.is_some() {
+            live.envelope = edited.envelope.clone();
+        }
+        if let (Some(broker), Some(new)) = (&mut live.broker, &edited.broker) {
+            broker.consume.clone_from(&new.consume);
+        }
+        let complete = live == edited;
+        (live, complete)
+    }
+}

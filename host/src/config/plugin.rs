@@ -1,0 +1,149 @@
+//! One plugin's limits, grants and settings, and the policy that results.
+
+use std::{collections::BTreeMap, num::NonZeroUsize};
+
+use anyhow::{Context, Error, Result, ensure};
+use bytesize::ByteSize;
+use reqwest::Url;
+use serde::Deserialize;
+
+use super::{
+    Rate, Span,
+    units::{size, text_of},
+};
+use crate::event::Name;
+
+const DEFAULT_CONCURRENCY: usize = 16;
+const DEFAULT_RETRY_MS: [u64; 6] = [200, 400, 800, 60_000, 300_000, 1_800_000];
+
+/// One `[plugins.NAME]` table.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct PluginConfig {
+    /// A file in the plugins folder, if not `NAME.wasm`.
+    pub file: Option<String>,
+    pub timeout: Span,
+    #[serde(deserialize_with = "size")]
+    pub memory: ByteSize,
+    pub instance: InstanceUse,
+    concurrency: Option<NonZeroUsize>,
+    rate: Option<Rate>,
+    order: Option<Order>,
+    retry: Option<Vec<Span>>,
+    breaker: usize,
+    allow_http: Vec<Origin>,
+    settings: toml::Table,
+    tenants: BTreeMap<Name, Tenant>,
+}
+
+impl Default for PluginConfig {
+    fn default() -> Self {
+        Self {
+            file: None,
+            timeout: Span::from_ms(5000),
+            memory: ByteSize::mib(128),
+            instance: InstanceUse::Reuse,
+            concurrency: None,
+            rate: None,
+            order: None,
+            retry: None,
+            breaker: 20,
+            allow_http: Vec::new(),
+            settings: toml::Table::new(),
+            tenants: BTreeMap::new(),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Tenant {
+    settings: toml::Table,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum InstanceUse {
+    Reuse,
+    Fresh,
+}
+
+/// What a failed event does to those behind it in its lane.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Order {
+    /// They pass it while it awaits a retry.
+    None,
+    /// They wait for its retries, and go on once it is a dead letter.
+    #[default]
+    Key,
+    /// They wait until its dead letter is replayed or discarded.
+    Strict,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(try_from = "String")]
+struct Origin(Url);
+
+impl TryFrom<String> for Origin {
+    type Error = Error;
+
+    fn try_from(text: String) -> Result<Self> {
+        let url = Url::parse(&text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+        let url = url.context("allow_http takes origins such as \"https://search.example.com\"")?;
+        let origin = url.origin().ascii_serialization();
+        ensure!(url.as_str() == format!("{origin}/"), "allow_http grants whole origins: write {origin:?}");
+        ensure!(!origin.contains('*'), "allow_http takes no wildcards: list each origin");
+        Ok(Self(url))
+    }
+}
+
+/// How a plugin's events are scheduled: the operator's config over the plugin's own defaults.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Policy {
+    pub concurrency: usize,
+    pub rate: Option<Rate>,
+    pub order: Order,
+    pub retry: Vec<Span>,
+    /// 0 turns it off.
+    pub breaker: usize,
+}
+
+/// What a manifest may suggest.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Defaults {
+    concurrency: Option<NonZeroUsize>,
+    rate: Option<Rate>,
+    order: Option<Order>,
+    retry: Option<Vec<Span>>,
+}
+
+impl PluginConfig {
+    pub fn policy(&self, manifest_defaults: &[(String, String)]) -> Result<Policy> {
+        // A string may come with or without its quotes.
+        let value = |text: &String| text.parse().unwrap_or_else(|_| toml::Value::String(text.clone()));
+        let table: toml::Table = manifest_defaults.iter().map(|(name, text)| (name.clone(), value(text))).collect();
+        let defaults: Defaults = table
+            .try_into()
+            .map_err(|error: toml::de::Error| anyhow::anyhow!("its manifest has a bad default: {}", error.message()))?;
+
+        let suggested = defaults.concurrency.map_or(DEFAULT_CONCURRENCY, |calls| calls.get().min(DEFAULT_CONCURRENCY));
+        Ok(Policy {
+            concurrency: self.concurrency.map_or(suggested, NonZeroUsize::get),
+            rate: self.rate.or(defaults.rate),
+            order: self.order.or(defaults.order).unwrap_or_default(),
+            retry: self.retry.clone().or(defaults.retry).unwrap_or_else(|| DEFAULT_RETRY_MS.map(Span::from_ms).into()),
+            breaker: self.breaker,
+        })
+    }
+
+    pub fn setting(&self, tenant: &str, name: &str) -> Option<String> {
+        let overridden = self.tenants.get(tenant).and_then(|tenant| tenant.settings.get(name));
+        overridden.or_else(|| self.settings.get(name)).map(text_of)
+    }
+
+    pub fn allows_http(&self, url: &Url) -> bool {
+        self.allow_http.iter().any(|Origin(allowed)| allowed.origin() == url.origin())
+    }
+}

@@ -1,0 +1,190 @@
+//! Decides which of a plugin's events runs next, and what follows from each call.
+//!
+//! Every plugin has a runner on a thread of its own. So the operating system shares the CPU between
+//! plugins, not between calls, and one plugin's backlog costs the others nothing.
+
+mod backlog;
+mod breaker;
+mod cascade;
+mod judge;
+mod lanes;
+#[cfg(test)]
+mod model;
+mod rate;
+mod retry;
+mod runner;
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{
+            AtomicU64,
+            Ordering::{Acquire, Release},
+        },
+    },
+    thread,
+};
+
+use anyhow::{Context, Result};
+use tokio::sync::{Notify, mpsc, oneshot};
+
+pub use self::cascade::Cascades;
+use crate::{
+    event::Name,
+    sandbox::{Effects, Plugin, lower_thread_priority},
+    store::{Failure, Job, Seq, Store, Version},
+};
+
+/// What a runner tells the pipeline. A plugin's outcomes must be committed in the order reported.
+pub struct Report {
+    pub outcomes: Vec<Outcome>,
+    /// Jobs that a caller is waiting on and that cannot run soon, with the reason.
+    pub waits: Vec<(Seq, &'static str)>,
+    /// No more outcomes are coming soon for the jobs up to this one.
+    pub settled: Seq,
+    /// Nor for any jobs that arrive next.
+    pub stalled: bool,
+}
+
+pub struct Outcome {
+    pub job: Job,
+    pub version: Option<Version>,
+    pub attempt: u32,
+    pub at_ms: i64,
+    /// The bytes of all this plugin's outcomes so far. It numbers them, and bounds how many await a commit.
+    pub mark: u64,
+    pub fate: Fate,
+}
+
+#[derive(Debug)]
+pub enum Fate {
+    Done(Effects),
+    Cancelled,
+    /// Until the job's `due_ms`.
+    Waiting(Failure),
+    Dead(Failure),
+}
+
+/// What a runner is to do with its jobs.
+#[derive(Clone, Default)]
+pub struct Duty {
+    /// Jobs wait while there is none.
+    pub plugin: Option<Arc<Plugin>>,
+    pub paused: bool,
+    /// Every job becomes a dead letter.
+    pub retired: bool,
+    /// Enough failures before the first success condemn this version.
+    pub probation: bool,
+}
+
+/// What a runner has learnt about a version.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Health {
+    Unknown,
+    Healthy,
+    BreakerOpen,
+    /// Nothing more is started until another version is served.
+    Condemned,
+}
+
+enum Command {
+    /// Each with whether a caller is waiting on it.
+    Jobs(Vec<(Job, bool)>),
+    Serve(Duty),
+    Halt(oneshot::Sender<Vec<Seq>>),
+    Resume,
+}
+
+/// How much of one plugin's work is on disk.
+#[derive(Default)]
+struct Committed {
+    seq: AtomicU64,
+    mark: AtomicU64,
+    advanced: Notify,
+}
+
+impl Committed {
+    fn seq(&self) -> Seq {
+        self.seq.load(Acquire)
+    }
+
+    fn mark(&self) -> u64 {
+        self.mark.load(Acquire)
+    }
+}
+
+/// A handle on one plugin's runner, which ends when the last handle is dropped.
+#[derive(Clone)]
+pub struct Runner {
+    commands: mpsc::UnboundedSender<Command>,
+    committed: Arc<Committed>,
+}
+
+/// What a runner is connected to.
+pub struct Wiring {
+    pub name: Name,
+    pub store: Store,
+    pub cascades: Arc<Cascades>,
+    /// Every job up to this one is already on disk.
+    pub committed_seq: Seq,
+    pub report: Box<dyn Fn(Report) + Send>,
+    pub health: mpsc::UnboundedSender<(Version, Health)>,
+}
+
+impl Runner {
+    pub fn spawn(wiring: Wiring) -> Result<Self> {
+        let (commands, inbox) = mpsc::unbounded_channel();
+        let committed = Arc::new(Committed { seq: wiring.committed_seq.into(), ..Committed::default() });
+        let (runtime, shared) = (tokio::runtime::Handle::current(), committed.clone());
+        let run = move || {
+            lower_thread_priority(3);
+            runtime.block_on(tokio::task::unconstrained(runner::Run::new(wiring, shared).run(inbox)));
+        };
+        thread::Builder::new().name("andon-plugin".into()).spawn(run).context("cannot start its thread")?;
+        Ok(Self { commands, committed })
+    }
+
+    /// Jobs must be given in order, each with whether a caller is waiting on it.
+    pub fn give(&self, jobs: Vec<(Job, bool)>) {
+        self.send(Command::Jobs(jobs));
+    }
+
+    /// Calls that have begun end on the version they began with.
+    pub fn serve(&self, duty: Duty) {
+        self.send(Command::Serve(duty));
+    }
+
+    /// Says that the jobs up to `seq`, and the outcomes up to `mark`, are on disk.
+    pub fn committed(&self, seq: Seq, mark: u64) {
+        self.committed.seq.store(seq, Release);
+        self.committed.mark.store(mark, Release);
+        self.committed.advanced.notify_one();
+    }
+
+    /// Returns once no call is running and the store holds all that the runner knows, so that its rows can be edited.
+    pub async fn halt(&self) -> Halted {
+        let (reply, halted) = oneshot::channel();
+        self.send(Command::Halt(reply));
+        let mut guard = Halted { runner: self.clone(), suspects: Vec::new() };
+        guard.suspects = halted.await.unwrap_or_default();
+        guard
+    }
+
+    fn send(&self, command: Command) {
+        // A runner outlives its handles.
+        let _ = self.commands.send(command);
+    }
+}
+
+/// When dropped, the runner reads its jobs from the store afresh.
+pub struct Halted {
+    runner: Runner,
+    /// The jobs that a version on probation has failed or rejected.
+    pub suspects: Vec<Seq>,
+}
+
+impl Drop for Halted {
+    fn drop(&mut self) {
+        self.runner.send(Command::Resume);
+    }
+}

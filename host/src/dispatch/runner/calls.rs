@@ -1,0 +1,173 @@
+//! The start and the end of one job's turn.
+
+use std::{pin::Pin, sync::Arc};
+
+use anyhow::{Error, Result};
+
+use super::Run;
+use crate::{
+    config::Order,
+    dispatch::{Fate, Outcome, judge::Judge, lanes::Ticket},
+    event::{EventId, now_ms, rfc3339},
+    printable::Printable,
+    sandbox::{Instance, Plugin, Verdict},
+    store::{Cause, Failure, Job, Progress, Version},
+};
+
+/// How long a runner rests after a failure of the host's own.
+const REST_MS: i64 = 1000;
+
+pub(super) type Call = Pin<Box<dyn Future<Output = Ended>>>;
+
+pub(super) struct Ended {
+    ticket: Ticket,
+    job: Job,
+    plugin: Arc<Plugin>,
+    instance: Box<Instance>,
+    verdict: Result<Verdict>,
+}
+
+pub(super) enum Step {
+    Call(Call),
+    /// Something was done that needed no call.
+    Moved,
+    Nothing,
+}
+
+impl Run {
+    pub(super) fn step(&mut self, now_ms: i64) -> Step {
+        self.try_step(now_ms).unwrap_or_else(|error| {
+            self.rest(&error);
+            Step::Nothing
+        })
+    }
+
+    fn try_step(&mut self, now_ms: i64) -> Result<Step> {
+        if !self.lanes.has_untried() {
+            let page = self.backlog.next_page(self.order() == Order::Strict)?;
+            if !page.is_empty() {
+                page.into_iter().for_each(|ticket| self.lanes.push(ticket));
+                return Ok(Step::Moved);
+            }
+        }
+        let Some(ticket) = self.lanes.pop(self.judge.breaker.is_open()) else { return Ok(Step::Nothing) };
+        let Some(job) = self.backlog.take(ticket.seq).inspect_err(|_| self.lanes.hold(ticket, now_ms, true))? else {
+            self.hold(ticket, Progress::NEVER_MS);
+            return Ok(Step::Moved);
+        };
+
+        let id = job.event.id;
+        let handles =
+            |plugin: &&Arc<Plugin>| id == EventId::TIMER || plugin.subscriptions.iter().any(|wanted| wanted.covers(id));
+        let plugin = self.duty.plugin.as_ref().filter(handles).cloned();
+        let due_ms = job.progress.due_ms;
+        if due_ms == Progress::NEVER_MS || (due_ms > now_ms && plugin.is_some()) {
+            self.hold(ticket, due_ms);
+            self.backlog.put(job, self.mark);
+            return Ok(Step::Moved);
+        }
+        self.last_started = self.last_started.max(ticket.seq);
+        if !self.watched.is_empty() {
+            self.watched.remove(&ticket.seq);
+        }
+
+        let (Some(plugin), Some(pool)) = (plugin, &mut self.pool) else {
+            let reason = if self.duty.retired {
+                "the plugin is retired".to_owned()
+            } else {
+                format!("the plugin does not subscribe to {id}")
+            };
+            self.record(ticket, job, None, 0, now_ms, Fate::Dead(Failure::new(Cause::Unhandled, reason)));
+            return Ok(Step::Moved);
+        };
+        self.pacer.start(plugin.policy.rate);
+        let call = pool.take(&job.event.tenant).handle(job.event.clone(), attempt(&job));
+        Ok(Step::Call(Box::pin(async move {
+            let (instance, verdict) = call.await;
+            Ended { ticket, job, plugin, instance, verdict }
+        })))
+    }
+
+    pub(super) fn end(&mut self, Ended { ticket, mut job, plugin, instance, verdict }: Ended) {
+        if let Some(pool) = &mut self.pool {
+            pool.put(instance);
+        }
+        let (now_ms, attempt) = (now_ms(), attempt(&job));
+        let mut verdict = match verdict {
+            Ok(verdict) => verdict,
+            Err(error) => {
+                self.lanes.hold(ticket, now_ms, true);
+                self.backlog.put(job, self.mark);
+                return self.rest(&error);
+            }
+        };
+        if let Verdict::Done(effects) = &verdict
+            && let Err(failure) = self.wiring.cascades.admit(&effects.emits)
+        {
+            verdict = Verdict::Reject(failure);
+        }
+
+        // A call on a version that has since been replaced says nothing about the new one.
+        let version = plugin.grants.code.version;
+        let current = self.duty.plugin.as_ref().is_some_and(|serving| serving.grants.code.version == version);
+        let judge = if current { &mut self.judge } else { &mut Judge::default() };
+        let lossy = matches!(verdict, Verdict::Retry(_)) && plugin.grants.envelope.catalogue.is_lossy(job.event.id);
+        let fate = judge.rule(job.seq, &mut job.progress, verdict, &plugin.policy, lossy, now_ms);
+        self.record(ticket, job, Some(version), attempt, now_ms, fate);
+    }
+
+    fn record(&mut self, ticket: Ticket, job: Job, version: Option<Version>, attempt: u32, at_ms: i64, fate: Fate) {
+        self.mark += job.event.weight_bytes() as u64;
+        match &fate {
+            Fate::Done(effects) => {
+                self.mark += effects.bytes as u64;
+                self.cells.apply(&effects.cells, self.mark);
+                self.lanes.finish(ticket);
+            }
+            Fate::Cancelled => self.lanes.finish(ticket),
+            Fate::Waiting(failure) => {
+                self.note(&job, failure, || format!("it runs again from {}", rfc3339(job.progress.due_ms)));
+                self.hold(ticket, job.progress.due_ms);
+                self.backlog.put(job.clone(), self.mark);
+            }
+            Fate::Dead(failure) => {
+                self.note(&job, failure, || format!("it is dead letter {}", job.seq));
+                self.hold(ticket, Progress::NEVER_MS);
+            }
+        }
+        self.outcomes.push(Outcome { job, version, attempt, at_ms, mark: self.mark, fate });
+    }
+
+    /// Sets a job aside, as the plugin's order says. One that is never due is a dead letter.
+    fn hold(&mut self, ticket: Ticket, due_ms: i64) {
+        let order = self.order();
+        if due_ms == Progress::NEVER_MS && (order != Order::Strict || ticket.lane.is_none()) {
+            return self.lanes.finish(ticket);
+        }
+        self.lanes.hold(ticket, due_ms, order != Order::None);
+        self.recheck_watched = true;
+    }
+
+    fn order(&self) -> Order {
+        self.policy().map(|policy| policy.order).unwrap_or_default()
+    }
+
+    fn note(&mut self, job: &Job, failure: &Failure, next: impl FnOnce() -> String) {
+        self.mark += (failure.reason.len() + failure.backtrace.as_ref().map_or(0, String::len)) as u64;
+        if self.log.allows() {
+            let (plugin, uid, reason) = (self.wiring.name.as_str(), job.event.uid.as_str(), Printable(&failure.reason));
+            tracing::warn!(plugin, uid, "{}: {reason}; {}", failure.cause, next());
+        }
+    }
+
+    fn rest(&mut self, error: &Error) {
+        self.rest_until_ms = now_ms() + REST_MS;
+        if self.log.allows() {
+            tracing::error!(plugin = self.wiring.name.as_str(), "{error:#}; its events wait, and no attempt is spent");
+        }
+    }
+}
+
+fn attempt(job: &Job) -> u32 {
+    job.progress.attempts_ms.len() as u32 + 1
+}

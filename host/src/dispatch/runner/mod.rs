@@ -1,0 +1,308 @@
+//! One plugin's loop: obey commands, run calls for a moment, report, and sleep when nothing can run.
+
+mod calls;
+
+use std::{
+    future::poll_fn,
+    sync::Arc,
+    task::Poll,
+    time::{Duration, Instant},
+};
+
+use foldhash::HashMap;
+use futures_util::{StreamExt, stream::FuturesUnordered};
+use tokio::sync::{mpsc, oneshot};
+
+use self::calls::{Call, Step};
+use super::{
+    Command, Committed, Duty, Health, Outcome, Report, Wiring, backlog::Backlog, judge::Judge, lanes::Lanes,
+    rate::Pacer,
+};
+use crate::{
+    config::Policy,
+    event::now_ms,
+    sandbox::{Cells, Pool},
+    store::{Seq, Version},
+    throttle::Throttle,
+};
+
+/// How long calls are started before their outcomes are reported.
+const ROUND: Duration = Duration::from_millis(1);
+/// How long a halt waits for running calls. The rest are dropped, at no cost to their events.
+const HALT_GRACE: Duration = Duration::from_secs(5);
+/// Outcomes that may await a commit.
+const MAX_UNCOMMITTED_BYTES: u64 = 64 << 20;
+/// A caller is told that its event has to wait if the rate would hold it up for longer than this.
+const RATE_PATIENCE: Duration = Duration::from_secs(1);
+
+pub(super) struct Run {
+    wiring: Wiring,
+    committed: Arc<Committed>,
+    duty: Duty,
+    halt: Option<Halt>,
+    backlog: Backlog,
+    lanes: Lanes,
+    cells: Arc<Cells>,
+    pool: Option<Pool>,
+    /// The calls that did not end at once.
+    running: FuturesUnordered<Call>,
+    judge: Judge,
+    pacer: Pacer,
+    /// After the host itself has failed, nothing starts before this.
+    rest_until_ms: i64,
+    log: Throttle,
+
+    outcomes: Vec<Outcome>,
+    mark: u64,
+    last_arrived: Seq,
+    last_started: Seq,
+    /// The unstarted jobs that a caller is waiting on, with their lanes.
+    watched: HashMap<Seq, Option<u64>>,
+    /// Whether any of them may have come to be held up.
+    recheck_watched: bool,
+    reported: (Seq, bool),
+    reported_health: Option<(Version, Health)>,
+}
+
+struct Halt {
+    /// Halts may overlap; the last to end resumes the runner.
+    count: usize,
+    replies: Vec<oneshot::Sender<Vec<Seq>>>,
+    began: Instant,
+    reached: bool,
+}
+
+impl Run {
+    pub(super) fn new(wiring: Wiring, committed: Arc<Committed>) -> Self {
+        Self {
+            backlog: Backlog::new(wiring.store.clone(), wiring.name.clone(), committed.clone()),
+            cells: Arc::new(Cells::new(wiring.store.clone(), wiring.name.clone())),
+            wiring,
+            committed,
+            duty: Duty::default(),
+            halt: None,
+            lanes: Lanes::default(),
+            pool: None,
+            running: FuturesUnordered::new(),
+            judge: Judge::default(),
+            pacer: Pacer::default(),
+            rest_until_ms: 0,
+            log: Throttle::new(20, Duration::from_secs(10)),
+            outcomes: Vec::new(),
+            mark: 0,
+            last_arrived: 0,
+            last_started: 0,
+            watched: HashMap::default(),
+            recheck_watched: false,
+            reported: (0, false),
+            reported_health: None,
+        }
+    }
+
+    pub(super) async fn run(mut self, mut inbox: mpsc::UnboundedReceiver<Command>) {
+        loop {
+            while let Ok(command) = inbox.try_recv() {
+                self.obey(command);
+            }
+            self.backlog.trim();
+            let committed_mark = self.committed.mark();
+            self.cells.trim(committed_mark);
+            let (began, began_ms) = (Instant::now(), now_ms());
+            let idle = self.round(began_ms).await;
+            self.report(idle);
+            self.advance_halt();
+            if !idle {
+                continue;
+            }
+
+            let nap = self.nap(began, began_ms);
+            let needs_commit = self.halt.is_some() || self.is_far_ahead(committed_mark) || self.backlog.is_heavy();
+            tokio::select! {
+                biased;
+                command = inbox.recv() => match command {
+                    Some(command) => self.obey(command),
+                    None => return,
+                },
+                Some(ended) = self.running.next() => self.end(ended),
+                () = self.committed.advanced.notified(), if needs_commit => {}
+                () = async { tokio::time::sleep(nap.unwrap_or_default()).await }, if nap.is_some() => {}
+            }
+        }
+    }
+
+    fn obey(&mut self, command: Command) {
+        match command {
+            Command::Jobs(jobs) => {
+                for (job, watched) in jobs {
+                    if watched {
+                        self.watched.insert(job.seq, job.event.lane());
+                        self.recheck_watched = true;
+                    }
+                    self.last_arrived = job.seq;
+                    self.backlog.arrive(job);
+                }
+            }
+            Command::Serve(duty) => self.serve(duty),
+            Command::Halt(reply) => {
+                let halt = self.halt.get_or_insert(Halt {
+                    count: 0,
+                    replies: Vec::new(),
+                    began: Instant::now(),
+                    reached: false,
+                });
+                halt.count += 1;
+                halt.replies.push(reply);
+            }
+            Command::Resume => {
+                self.halt.iter_mut().for_each(|halt| halt.count -= 1);
+                if self.halt.take_if(|halt| halt.count == 0).is_some_and(|halt| halt.reached) {
+                    self.lanes = Lanes::default();
+                    self.backlog.rewind();
+                }
+            }
+        }
+    }
+
+    fn serve(&mut self, duty: Duty) {
+        let before = std::mem::replace(&mut self.duty, duty);
+        let version = |duty: &Duty| duty.plugin.as_ref().map(|plugin| plugin.grants.code.version);
+        if version(&before) != version(&self.duty) {
+            (self.judge, self.reported_health) = (Judge::new(self.duty.probation), None);
+        } else if !self.duty.probation {
+            self.judge.end_probation();
+        }
+        if (before.paused && !self.duty.paused) || self.policy().is_some_and(|policy| policy.breaker == 0) {
+            self.judge.breaker.close();
+        }
+        if before.plugin.as_ref().map(Arc::as_ptr) != self.duty.plugin.as_ref().map(Arc::as_ptr) {
+            self.pool = self.duty.plugin.as_ref().map(|plugin| Pool::new(plugin.grants.clone(), self.cells.clone()));
+        }
+    }
+
+    fn policy(&self) -> Option<&Policy> {
+        self.duty.plugin.as_ref().map(|plugin| &plugin.policy)
+    }
+
+    /// Returns whether it ended because nothing more can start.
+    async fn round(&mut self, now_ms: i64) -> bool {
+        while let Poll::Ready(Some(ended)) = poll_fn(|cx| Poll::Ready(self.running.poll_next_unpin(cx))).await {
+            self.end(ended);
+        }
+        let began = Instant::now();
+        self.lanes.wake(now_ms);
+        while self.may_start(now_ms) {
+            match self.step(now_ms) {
+                Step::Nothing => return true,
+                Step::Moved => {}
+                Step::Call(mut call) => match poll_fn(|cx| Poll::Ready(call.as_mut().poll(cx))).await {
+                    Poll::Ready(ended) => self.end(ended),
+                    Poll::Pending => self.running.push(call),
+                },
+            }
+            if began.elapsed() > ROUND {
+                return false;
+            }
+        }
+        true
+    }
+
+    /// Why no job will start for a while.
+    fn obstacle(&self) -> Option<&'static str> {
+        if self.halt.is_some() || self.judge.health() == Health::Condemned {
+            Some("the plugin is stopping")
+        } else if self.duty.retired {
+            None
+        } else if self.duty.plugin.is_none() {
+            Some("the plugin's file is missing")
+        } else {
+            self.duty.paused.then_some("the plugin is paused")
+        }
+    }
+
+    fn may_start(&self, now_ms: i64) -> bool {
+        let has_slot = |policy: &Policy| match self.judge.breaker.probe_ms() {
+            Some(probe_ms) => self.running.is_empty() && probe_ms <= now_ms,
+            None => self.running.len() < policy.concurrency,
+        };
+        self.obstacle().is_none()
+            && self.rest_until_ms <= now_ms
+            && !self.is_far_ahead(self.committed.mark())
+            && self.policy().is_none_or(|policy| has_slot(policy) && self.pacer.wait(policy.rate).is_zero())
+    }
+
+    fn is_far_ahead(&self, committed_mark: u64) -> bool {
+        self.mark - committed_mark > MAX_UNCOMMITTED_BYTES
+    }
+
+    /// How long an idle runner may sleep: until the first thing that was still ahead when its last round began.
+    fn nap(&mut self, began: Instant, began_ms: i64) -> Option<Duration> {
+        let now_ms = now_ms();
+        // The wall clock may be set while we sleep.
+        let until = |at_ms: i64| Duration::from_millis((at_ms - now_ms).clamp(0, 10_000).cast_unsigned());
+        let rate = self.policy().and_then(|policy| policy.rate);
+        let rest_ms = self.judge.breaker.probe_ms().unwrap_or_default().max(self.rest_until_ms);
+        [
+            self.lanes.next_due_ms().map(until),
+            (rest_ms > began_ms).then(|| until(rest_ms)),
+            self.pacer.next(rate).filter(|next| *next > began).map(|_| self.pacer.wait(rate)),
+            self.halt
+                .as_ref()
+                .map(|halt| halt.began + HALT_GRACE)
+                .filter(|end| *end > began)
+                .map(|end| end - Instant::now()),
+            self.pool.as_mut().and_then(Pool::sweep),
+        ]
+        .into_iter()
+        .flatten()
+        .min()
+    }
+
+    fn report(&mut self, idle: bool) {
+        let obstacle = self.obstacle().or(self.judge.breaker.is_open().then_some("the plugin's breaker is open"));
+        let stalled = obstacle.is_some() || !self.running.is_empty() || self.backlog.is_behind();
+        let settled = if idle { self.last_arrived } else { self.last_started.max(self.reported.0) };
+        let waits = self.held_up(obstacle, idle);
+        if !self.outcomes.is_empty() || !waits.is_empty() || self.reported != (settled, stalled) {
+            self.reported = (settled, stalled);
+            (self.wiring.report)(Report { outcomes: std::mem::take(&mut self.outcomes), waits, settled, stalled });
+        }
+
+        let version = self.duty.plugin.as_ref().map(|plugin| plugin.grants.code.version);
+        let health = version.map(|version| (version, self.judge.health()));
+        if let Some(health) = health.filter(|_| health != self.reported_health) {
+            self.reported_health = Some(health);
+            let _ = self.wiring.health.send(health);
+        }
+    }
+
+    /// Takes out the watched jobs that have to wait.
+    fn held_up(&mut self, obstacle: Option<&'static str>, idle: bool) -> Vec<(Seq, &'static str)> {
+        if self.watched.is_empty() {
+            return Vec::new();
+        }
+        let rate = self.policy().and_then(|policy| policy.rate);
+        let queued =
+            rate.map(|rate| rate.interval.saturating_mul(self.watched.len() as u32 - 1) + self.pacer.wait(Some(rate)));
+        let all = obstacle
+            .or(self.backlog.is_behind().then_some("the plugin has a backlog"))
+            .or(queued.filter(|wait| *wait > RATE_PATIENCE).map(|_| "the plugin is at its rate"));
+        if let Some(reason) = all {
+            return self.watched.drain().map(|(seq, _)| (seq, reason)).collect();
+        }
+        if !idle || !std::mem::take(&mut self.recheck_watched) {
+            return Vec::new();
+        }
+        let held = self.watched.extract_if(|_, lane| lane.is_some_and(|lane| self.lanes.is_held(lane)));
+        held.map(|(seq, _)| (seq, "an earlier event holds its key")).collect()
+    }
+
+    fn advance_halt(&mut self) {
+        let Some(halt) = &mut self.halt else { return };
+        let committed = self.mark == self.committed.mark() && self.backlog.is_committed();
+        if committed && (self.running.is_empty() || halt.began.elapsed() >= HALT_GRACE) {
+            self.running.clear();
+            halt.reached = true;
+            halt.replies.drain(..).for_each(|reply| _ = reply.send(self.judge.suspects()));
+        }
+    }
+}

@@ -1,0 +1,88 @@
+//! What goes into the pipeline, and what comes back.
+
+use std::sync::Arc;
+
+use serde::Serialize;
+use tokio::sync::mpsc;
+
+use crate::{
+    event::{Body, Decoded, Event, Name},
+    store::{Change, Failure, Record, Source, Target},
+};
+
+/// Committed whole or not at all.
+#[derive(Default)]
+pub struct Batch {
+    pub arrivals: Vec<Arrival>,
+    /// Each becomes a dead letter with its bytes whole.
+    pub unreadable: Vec<(Body, Failure)>,
+    pub changes: Vec<Change>,
+    pub history: Vec<Record>,
+    pub watch: Option<Watch>,
+}
+
+impl From<Vec<Change>> for Batch {
+    fn from(changes: Vec<Change>) -> Self {
+        Self { changes, ..Self::default() }
+    }
+}
+
+pub struct Arrival {
+    pub event: Arc<Event>,
+    pub source: Source,
+    pub route: Route,
+    /// Whether it is dropped if its uid has been seen.
+    pub dedup: bool,
+    pub deliver_at_ms: Option<i64>,
+    pub anonymous: bool,
+}
+
+pub enum Route {
+    /// Relayed if its module's queue is another service's, and otherwise handled here.
+    ByModule,
+    To(Target),
+    /// A dead letter from the start.
+    Dead(Box<Failure>),
+}
+
+impl Arrival {
+    pub fn from_outside(Decoded { event, deliver_at_ms, anonymous }: Decoded, source: Source, route: Route) -> Self {
+        Self { event: Arc::new(event), source, route, dedup: true, deliver_at_ms, anonymous }
+    }
+
+    /// An event that has been through dedup before, or that began here.
+    pub fn from_inside(event: Arc<Event>, source: Source, target: Target) -> Self {
+        Self { event, source, route: Route::To(target), dedup: false, deliver_at_ms: None, anonymous: false }
+    }
+}
+
+/// Asks how each event of a batch fares. The channel closes once every plugin has tried or has to wait.
+pub struct Watch {
+    /// `None` for all.
+    pub plugins: Option<Vec<Name>>,
+    /// Each replaces the receipt's result at that index.
+    pub updates: mpsc::UnboundedSender<(usize, Went, Option<String>)>,
+}
+
+#[derive(Default)]
+pub struct Receipt {
+    pub duplicates: usize,
+    /// Empty unless the batch was watched.
+    pub results: Vec<CallResult>,
+}
+
+#[derive(Serialize)]
+pub struct CallResult {
+    pub uid: Name,
+    pub plugin: Option<Name>,
+    pub outcome: Went,
+    pub reason: Option<String>,
+}
+
+#[derive(Clone, Copy, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Went {
+    Done,
+    Waiting,
+    Dead,
+}

@@ -1,0 +1,147 @@
+//! The one path that every event takes: dedup, route, run, commit.
+//!
+//! A batch is answered only after a durable commit that holds each event's uid and, for every
+//! subscribed plugin, either its outcome or a waiting row. Commits take batches in order of arrival,
+//! and each plugin's outcomes in the order they happened, so none rests on anything uncommitted.
+
+mod admit;
+mod batch;
+mod cut;
+mod scheduler;
+mod sequencer;
+mod writer;
+
+use std::{
+    collections::BTreeSet,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+        mpsc,
+    },
+    thread,
+};
+
+use anyhow::{Context, Result};
+use tokio::sync::{Mutex, MutexGuard, Notify, oneshot, watch};
+
+pub use self::batch::{Arrival, Batch, CallResult, Receipt, Route, Watch, Went};
+use self::{cut::Cut, sequencer::Sequencer};
+use crate::{
+    config::Config,
+    dispatch::{Cascades, Health, Report, Runner, Wiring},
+    event::{Name, Subscription},
+    store::{Seq, Store, Version, Writer},
+};
+
+/// Whether new events may come in. It never holds up a commit.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Gate {
+    Open,
+    Full(String),
+    Failing(String),
+}
+
+impl Gate {
+    /// Why it is shut.
+    pub fn reason(&self) -> Option<&str> {
+        match self {
+            Self::Open => None,
+            Self::Full(reason) | Self::Failing(reason) => Some(reason),
+        }
+    }
+}
+
+enum Message {
+    Batch(Batch, oneshot::Sender<Receipt>),
+    Report(Name, Report),
+    Subscribe(Name, Runner, Vec<Subscription>),
+    Written,
+}
+
+/// What the pipeline's threads tell the rest of the host.
+struct Signals {
+    gate: watch::Sender<Gate>,
+    scheduled: Notify,
+    outbox: watch::Sender<()>,
+    broadcasts: watch::Sender<BTreeSet<Subscription>>,
+    intake_up: AtomicBool,
+}
+
+pub struct Pipeline {
+    pub store: Store,
+    messages: mpsc::Sender<Message>,
+    signals: Arc<Signals>,
+    cascades: Arc<Cascades>,
+    opening_seq: Seq,
+    edits: Mutex<()>,
+}
+
+impl Pipeline {
+    pub fn start(store: Store, writer: Writer, config: watch::Receiver<Arc<Config>>) -> Result<Arc<Self>> {
+        let signals = Arc::new(Signals {
+            gate: watch::Sender::new(writer.lack_of_room()?.map_or(Gate::Open, Gate::Full)),
+            scheduled: Notify::new(),
+            outbox: watch::Sender::new(()),
+            broadcasts: watch::Sender::default(),
+            intake_up: AtomicBool::new(false),
+        });
+        let (messages, inbox) = mpsc::channel();
+        let (cuts, to_write) = mpsc::channel::<Cut>();
+        let (commit_number, opening_seq) = writer.position();
+
+        let sequencer = Sequencer::new(store.clone(), config, signals.clone(), commit_number, opening_seq);
+        thread::Builder::new().name("andon-sequencer".into()).spawn(move || sequencer.run(&inbox, &cuts))?;
+        let writer = writer::Scribe::new(writer, signals.clone(), messages.clone());
+        thread::Builder::new().name("andon-writer".into()).spawn(move || writer.run(&to_write))?;
+        Ok(Arc::new(Self { store, messages, signals, cascades: Arc::default(), opening_seq, edits: Mutex::new(()) }))
+    }
+
+    /// The batch takes its place in line at once. The future resolves when it is committed.
+    pub fn submit(&self, batch: Batch) -> impl Future<Output = Result<Receipt>> + Unpin + use<> {
+        let (reply, receipt) = oneshot::channel();
+        self.send(Message::Batch(batch, reply));
+        futures_util::FutureExt::map(receipt, |receipt| receipt.context("the host is stopping"))
+    }
+
+    /// Starts a runner, which gets no jobs until it is subscribed.
+    pub fn runner(&self, name: Name, health: tokio::sync::mpsc::UnboundedSender<(Version, Health)>) -> Result<Runner> {
+        let (messages, plugin) = (self.messages.clone(), name.clone());
+        let report = Box::new(move |report| _ = messages.send(Message::Report(plugin.clone(), report)));
+        let (store, cascades) = (self.store.clone(), self.cascades.clone());
+        Runner::spawn(Wiring { name, store, cascades, committed_seq: self.opening_seq, report, health })
+    }
+
+    /// Applies to every batch submitted after it.
+    pub fn subscribe(&self, name: Name, runner: Runner, subscriptions: Vec<Subscription>) {
+        self.send(Message::Subscribe(name, runner, subscriptions));
+    }
+
+    /// Hold this from reading dead letters until the change to them is committed, so that none is used twice.
+    pub async fn lock_edits(&self) -> MutexGuard<'_, ()> {
+        self.edits.lock().await
+    }
+
+    pub fn gate(&self) -> watch::Receiver<Gate> {
+        self.signals.gate.subscribe()
+    }
+
+    /// Changes when a commit adds to the outbox.
+    pub fn outbox(&self) -> watch::Receiver<()> {
+        self.signals.outbox.subscribe()
+    }
+
+    /// The broadcasts that some plugin subscribes to.
+    pub fn broadcasts(&self) -> watch::Receiver<BTreeSet<Subscription>> {
+        self.signals.broadcasts.subscribe()
+    }
+
+    /// Time counts towards the dedup window only while intake is up.
+    pub fn set_intake_up(&self, up: bool) {
+        self.signals.intake_up.store(up, Relaxed);
+    }
+
+    fn send(&self, message: Message) {
+        // The sequencer runs as long as the process.
+        let _ = self.messages.send(message);
+    }
+}

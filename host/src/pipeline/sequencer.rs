@@ -1,0 +1,183 @@
+//! The thread that puts everything in one order: it admits batches, gathers outcomes, and cuts commits.
+
+use std::{
+    collections::VecDeque,
+    sync::{Arc, mpsc},
+    time::{Duration, Instant},
+};
+
+use foldhash::HashMap;
+use tokio::sync::{oneshot, watch};
+
+use super::{Message, Receipt, Signals, Went, cut::Cut};
+use crate::{
+    config::Config,
+    dispatch::{Outcome, Report, Runner},
+    event::{BROADCAST_MODULE, EventId, Name, Subscription},
+    store::{Change, Job, Record, Seq, Store},
+    throttle::Throttle,
+};
+
+pub(super) struct Sequencer {
+    pub store: Store,
+    pub config: watch::Receiver<Arc<Config>>,
+    signals: Arc<Signals>,
+    pub commit_number: u64,
+    pub last_seq: Seq,
+    /// Every job up to this one is in a commit.
+    pub cut_seq: Seq,
+    pub pending: VecDeque<Pending>,
+    pub plugins: Vec<Subscriber>,
+    by_name: HashMap<Name, usize>,
+    routes: HashMap<EventId, Arc<[usize]>>,
+    pub watchers: HashMap<Seq, Watcher>,
+    pub dead_log: Throttle,
+    pub anonymous_log: Throttle,
+}
+
+/// An admitted batch that is in no commit yet.
+pub(super) struct Pending {
+    pub changes: Vec<Change>,
+    pub history: Vec<Record>,
+    pub last_seq: Seq,
+    pub bytes: usize,
+    /// From then on, its unfinished jobs become waiting rows.
+    pub deadline: Instant,
+    pub receipt: Receipt,
+    pub reply: oneshot::Sender<Receipt>,
+}
+
+pub(super) struct Subscriber {
+    pub name: Name,
+    pub runner: Runner,
+    subscriptions: Vec<Subscription>,
+    /// Admitted, and not yet handed to the runner.
+    pub to_give: Vec<(Job, bool)>,
+    /// Admitted, and in no commit yet.
+    pub jobs: VecDeque<Job>,
+    pub outcomes: VecDeque<Outcome>,
+    pub waits: Vec<(Seq, &'static str)>,
+    pub settled: Seq,
+    pub stalled: bool,
+    /// The last job, and the last outcome's mark, that are in a commit.
+    pub cut_job: Seq,
+    pub cut_mark: u64,
+}
+
+pub(super) struct Watcher {
+    pub index: usize,
+    pub updates: tokio::sync::mpsc::UnboundedSender<(usize, Went, Option<String>)>,
+}
+
+impl Sequencer {
+    pub(super) fn new(
+        store: Store,
+        config: watch::Receiver<Arc<Config>>,
+        signals: Arc<Signals>,
+        commit_number: u64,
+        last_seq: Seq,
+    ) -> Self {
+        Self {
+            store,
+            config,
+            signals,
+            commit_number,
+            last_seq,
+            cut_seq: last_seq,
+            pending: VecDeque::new(),
+            plugins: Vec::new(),
+            by_name: HashMap::default(),
+            routes: HashMap::default(),
+            watchers: HashMap::default(),
+            dead_log: Throttle::new(20, Duration::from_secs(10)),
+            anonymous_log: Throttle::new(1, Duration::from_secs(3600)),
+        }
+    }
+
+    /// A commit is cut as soon as the last one is written and there is anything to commit.
+    pub(super) fn run(mut self, inbox: &mpsc::Receiver<Message>, cuts: &mpsc::Sender<Cut>) {
+        const MESSAGES_A_TURN: usize = 256;
+        let mut writing = false;
+        loop {
+            let first = match self.pending.front().filter(|_| !writing) {
+                Some(next) => inbox.recv_timeout(next.deadline - Instant::now()).ok(),
+                None => inbox.recv().ok(),
+            };
+            for message in first.into_iter().chain(inbox.try_iter().take(MESSAGES_A_TURN)) {
+                match message {
+                    Message::Batch(batch, reply) => self.admit(batch, reply),
+                    Message::Report(name, report) => self.receive(&name, report),
+                    Message::Subscribe(name, runner, subscriptions) => self.subscribe(name, runner, subscriptions),
+                    Message::Written => writing = false,
+                }
+            }
+            self.give_jobs();
+            if !writing && let Some(cut) = self.cut() {
+                writing = cuts.send(cut).is_ok();
+            }
+        }
+    }
+
+    pub(super) fn give_jobs(&mut self) {
+        for plugin in self.plugins.iter_mut().filter(|plugin| !plugin.to_give.is_empty()) {
+            plugin.runner.give(std::mem::take(&mut plugin.to_give));
+        }
+    }
+
+    fn receive(&mut self, name: &str, Report { outcomes, waits, settled, stalled }: Report) {
+        if let Some(index) = self.find(name) {
+            let plugin = &mut self.plugins[index];
+            plugin.outcomes.extend(outcomes);
+            plugin.waits.extend(waits);
+            (plugin.settled, plugin.stalled) = (settled, stalled);
+        }
+    }
+
+    fn subscribe(&mut self, name: Name, runner: Runner, subscriptions: Vec<Subscription>) {
+        if let Some(index) = self.find(&name) {
+            self.plugins[index].subscriptions = subscriptions;
+        } else {
+            self.by_name.insert(name.clone(), self.plugins.len());
+            let (to_give, jobs, outcomes, waits) = Default::default();
+            let (settled, stalled, cut_job, cut_mark) = Default::default();
+            self.plugins.push(Subscriber {
+                name,
+                runner,
+                subscriptions,
+                to_give,
+                jobs,
+                outcomes,
+                waits,
+                settled,
+                stalled,
+                cut_job,
+                cut_mark,
+            });
+        }
+        self.routes.clear();
+
+        let all = self.plugins.iter().flat_map(|plugin| &plugin.subscriptions);
+        let broadcasts = all.filter(|wanted| wanted.module() == BROADCAST_MODULE).copied().collect();
+        if *self.signals.broadcasts.borrow() != broadcasts {
+            self.signals.broadcasts.send_replace(broadcasts);
+        }
+    }
+
+    pub(super) fn find(&self, name: &str) -> Option<usize> {
+        self.by_name.get(name).copied()
+    }
+
+    pub(super) fn subscribers(&mut self, id: EventId) -> Arc<[usize]> {
+        // Producers choose the IDs, so the table must not grow with them for ever.
+        if self.routes.len() > 10_000 {
+            self.routes.clear();
+        }
+        let covers = |index: &usize| self.plugins[*index].subscriptions.iter().any(|wanted| wanted.covers(id));
+        self.routes.entry(id).or_insert_with(|| (0..self.plugins.len()).filter(covers).collect()).clone()
+    }
+
+    pub(super) fn next_seq(&mut self) -> Seq {
+        self.last_seq += 1;
+        self.last_seq
+    }
+}

@@ -1,0 +1,87 @@
+//! The thread that writes commits, tidies the store between them, and keeps the gate.
+//!
+//! A commit that fails is tried again unchanged, for as long as it takes, and nothing overtakes it.
+
+use std::{
+    sync::{Arc, atomic::Ordering::Relaxed, mpsc},
+    thread,
+    time::{Duration, Instant},
+};
+
+use anyhow::Error;
+
+use super::{Gate, Message, Signals, cut::Cut};
+use crate::store::{Change, Writer};
+
+const TIDY_EVERY: Duration = Duration::from_millis(100);
+const RETRY_EVERY: Duration = Duration::from_millis(250);
+/// A shut gate stays shut this long, so that a store at its limit does not flap.
+const SHUT_AT_LEAST: Duration = Duration::from_secs(1);
+
+pub(super) struct Scribe {
+    writer: Writer,
+    signals: Arc<Signals>,
+    sequencer: mpsc::Sender<Message>,
+    next_tidy: Instant,
+    shut_at: Instant,
+}
+
+impl Scribe {
+    pub(super) fn new(writer: Writer, signals: Arc<Signals>, sequencer: mpsc::Sender<Message>) -> Self {
+        Self { writer, signals, sequencer, next_tidy: Instant::now(), shut_at: Instant::now() }
+    }
+
+    pub(super) fn run(mut self, cuts: &mpsc::Receiver<Cut>) {
+        loop {
+            match cuts.recv_timeout(self.next_tidy - Instant::now()) {
+                Ok(cut) => self.write(cut),
+                Err(mpsc::RecvTimeoutError::Timeout) => {}
+                Err(mpsc::RecvTimeoutError::Disconnected) => return,
+            }
+            if self.next_tidy <= Instant::now() || self.writer.is_untidy() {
+                self.tidy();
+            }
+        }
+    }
+
+    fn write(&mut self, cut: Cut) {
+        while let Err(error) = self.writer.commit(&cut.commit) {
+            self.set_gate(failing(&error));
+            thread::sleep(RETRY_EVERY);
+        }
+        let _ = self.sequencer.send(Message::Written);
+        let changes = &cut.commit.changes;
+        if changes.iter().any(|change| matches!(change, Change::Schedule { .. })) {
+            self.signals.scheduled.notify_one();
+        }
+        if changes.iter().any(|change| matches!(change, Change::Relay { .. })) {
+            self.signals.outbox.send_replace(());
+        }
+        cut.announce();
+    }
+
+    fn tidy(&mut self) {
+        let intake_up = self.signals.intake_up.load(Relaxed) && *self.signals.gate.borrow() == Gate::Open;
+        let tidied = self.writer.tidy(intake_up).and_then(|more| Ok((more, self.writer.lack_of_room()?)));
+        self.next_tidy = Instant::now() + if matches!(tidied, Ok((true, _))) { Duration::ZERO } else { TIDY_EVERY };
+        self.set_gate(tidied.map_or_else(|error| failing(&error), |(_, lack)| lack.map_or(Gate::Open, Gate::Full)));
+    }
+
+    fn set_gate(&mut self, gate: Gate) {
+        if gate != Gate::Open {
+            self.shut_at = Instant::now();
+        }
+        if *self.signals.gate.borrow() == gate || (gate == Gate::Open && self.shut_at.elapsed() < SHUT_AT_LEAST) {
+            return;
+        }
+        match gate.reason() {
+            Some(reason) => tracing::error!("{reason}; no new events are taken until there is room, and none is lost"),
+            None => tracing::info!("the store has room again; intake resumes"),
+        }
+        self.signals.gate.send_replace(gate);
+    }
+}
+
+fn failing(error: &Error) -> Gate {
+    Gate::Failing(format!("the store cannot be written: {error}"))
+}

@@ -1,0 +1,161 @@
+//! Replays and discards dead letters, a page at a time, each exactly once.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
+
+use anyhow::Result;
+use tokio::time::Instant;
+
+use crate::{
+    config::{Order, Rate},
+    event::{Cascade, Decoded, Event, EventId, Name, now_ms},
+    host::Host,
+    pipeline::{Arrival, Batch, Route},
+    reload::{Status, View},
+    store::{Change, DeadFilter, DeadLetter, Job, Page, Payload, Progress, Record, Source, Step, Target},
+};
+
+const PAGE_ROWS: usize = 1000;
+/// A paced replay sends about this much time's worth at once.
+const BURST: Duration = Duration::from_millis(100);
+
+pub enum Action {
+    Replay {
+        rate: Rate,
+        /// Takes the place of the one dead letter chosen.
+        corrected: Option<Box<Decoded>>,
+    },
+    Discard,
+}
+
+pub struct Request {
+    pub action: Action,
+    pub filter: DeadFilter,
+    pub dry_run: bool,
+    pub by: String,
+    pub why: String,
+}
+
+#[derive(Default)]
+pub struct Tally {
+    pub done: usize,
+    /// Left as they are, since they would only die again: still unreadable, or with no plugin to take them.
+    pub skipped: usize,
+}
+
+/// Covers the dead letters that exist now. Stops between pages once `abandoned`.
+pub async fn run(host: &Host, mut request: Request, abandoned: impl Fn() -> bool) -> Result<Tally> {
+    let (pipeline, began) = (&host.pipeline, Instant::now());
+    let interval = match request.action {
+        Action::Replay { rate, .. } if !request.dry_run => rate.interval,
+        _ => Duration::ZERO,
+    };
+    let rows = (BURST.div_duration_f64(interval) as usize).clamp(1, PAGE_ROWS);
+    let last_id = pipeline.store.blocking(|store| store.last_dead_id()).await?;
+    let (mut tally, mut after) = (Tally::default(), 0);
+
+    while !abandoned() {
+        let edits = pipeline.lock_edits().await;
+        let filter = request.filter.clone();
+        let mut letters = pipeline.store.blocking(move |store| store.dead(&filter, Page { after, rows })).await?;
+        letters.retain(|letter| letter.id <= last_id);
+        let Some(last) = letters.last() else { break };
+        after = last.id;
+
+        let (views, total) = (host.plugins.views(), letters.len());
+        let mut edit = Edit { host, views, request: &mut request, batch: Batch::default(), holding: BTreeSet::new() };
+        let done = letters.into_iter().filter_map(|letter| edit.add(letter)).count();
+        let Edit { batch, holding, .. } = edit;
+        (tally.done, tally.skipped) = (tally.done + done, tally.skipped + total - done);
+        if !request.dry_run && done > 0 {
+            let _halted = host.plugins.halt(|name| holding.contains(name)).await;
+            pipeline.submit(batch).await?;
+        }
+        drop(edits);
+        if after < last_id && !interval.is_zero() {
+            tokio::time::sleep_until(began + interval.saturating_mul(tally.done as u32)).await;
+        }
+    }
+    Ok(tally)
+}
+
+/// One page's commit.
+struct Edit<'a> {
+    host: &'a Host,
+    views: BTreeMap<Name, View>,
+    request: &'a mut Request,
+    batch: Batch,
+    /// The plugins for which some of these dead letters hold a key.
+    holding: BTreeSet<Name>,
+}
+
+impl Edit<'_> {
+    /// `None` if the dead letter is skipped.
+    fn add(&mut self, letter: DeadLetter) -> Option<()> {
+        let (id, by, why) = (letter.id, self.request.by.clone(), self.request.why.clone());
+        let strict = |name: &&Name| self.views.get(*name).is_some_and(|view| view.order == Order::Strict);
+        let holder = letter
+            .plugin
+            .as_ref()
+            .filter(strict)
+            .filter(|_| letter.event().is_some_and(|event| event.key.is_some()))
+            .cloned();
+
+        let step = match &mut self.request.action {
+            Action::Discard => Step::Discarded { id, by, why },
+            Action::Replay { corrected, .. } => {
+                let corrected = corrected.take();
+                let is_correction = corrected.is_some();
+                let arrival = self.revive(&letter, corrected.map(|corrected| *corrected))?;
+                let corrected_as = is_correction.then(|| arrival.event.uid.clone());
+                match holder.clone() {
+                    // Back to its old place, ahead of the events that it was holding up.
+                    Some(plugin) => {
+                        let received = Step::Received { event: arrival.event.clone(), source: Source::Replay };
+                        self.batch.history.push(Record::new(&arrival.event, now_ms(), received));
+                        let job = Job { seq: id, event: arrival.event, progress: Progress::default() };
+                        self.batch.changes.push(Change::Park { plugin, job });
+                    }
+                    None => self.batch.arrivals.push(arrival),
+                }
+                Step::Replayed { id, by, why, corrected_as }
+            }
+        };
+        self.holding.extend(holder);
+        self.batch.history.extend(letter.event().map(|event| Record::new(event, now_ms(), step)));
+        self.batch.changes.push(Change::Unbury { id });
+        Some(())
+    }
+
+    fn revive(&self, letter: &DeadLetter, corrected: Option<Decoded>) -> Option<Arrival> {
+        let target = letter.plugin.clone().map_or(Target::Subscribers, Target::Plugin);
+        let mut arrival = match (&letter.payload, corrected) {
+            (Payload::Event(event), None) => Arrival::from_inside(event.clone(), Source::Replay, target),
+            (Payload::Event(original), Some(Decoded { event, anonymous, .. })) => {
+                let mut event = Event { uid: if anonymous { original.uid.clone() } else { event.uid }, ..event };
+                event.set_meta("corrects", original.uid.to_string());
+                Arrival::from_inside(Arc::new(event), Source::Replay, target)
+            }
+            // It has never been through dedup, and its producer may have sent it again since.
+            (Payload::Unreadable(body), corrected) => {
+                let decoded = corrected.or_else(|| self.host.config().envelope.decode(body, letter.at_ms).ok())?;
+                Arrival::from_outside(decoded, Source::Replay, Route::To(target))
+            }
+        };
+        let event = Arc::make_mut(&mut arrival.event);
+        event.set_meta("replay", letter.id.to_string());
+        event.cascade = Cascade::default();
+
+        let takes = |view: &View| {
+            view.subscribes_to(event.id) || (event.id == EventId::TIMER && view.status != Status::Retired)
+        };
+        let taken = match &letter.plugin {
+            Some(plugin) => self.views.get(plugin).is_some_and(takes),
+            None => self.views.values().any(takes),
+        };
+        taken.then_some(arrival)
+    }
+}

@@ -1,0 +1,87 @@
+//! One plugin's state as its next call must see it: the store, under the writes that are not yet committed.
+
+use anyhow::Result;
+use bytes::Bytes;
+use foldhash::HashMap;
+use parking_lot::Mutex;
+
+use crate::{
+    event::Name,
+    store::{Cell, Store},
+};
+
+/// Past this, what the store has is dropped.
+const CACHE_BYTES: usize = 16 << 20;
+
+/// The default has no store behind it.
+#[derive(Default)]
+pub struct Cells {
+    source: Option<(Store, Name)>,
+    cache: Mutex<Cache>,
+}
+
+#[derive(Default)]
+struct Cache {
+    entries: HashMap<Cell, Entry>,
+    bytes: usize,
+    trimmed_at: u64,
+}
+
+struct Entry {
+    value: Option<Bytes>,
+    /// The number of the outcome that wrote it; 0 if it was read from the store.
+    outcome: u64,
+}
+
+impl Entry {
+    fn weight_bytes(&self) -> usize {
+        256 + self.value.as_ref().map_or(0, Bytes::len)
+    }
+}
+
+impl Cache {
+    fn insert(&mut self, cell: &Cell, entry: Entry) {
+        self.bytes += entry.weight_bytes();
+        match self.entries.get_mut(cell) {
+            Some(old) => self.bytes -= std::mem::replace(old, entry).weight_bytes(),
+            None => drop(self.entries.insert(cell.clone(), entry)),
+        }
+    }
+}
+
+impl Cells {
+    pub fn new(store: Store, plugin: Name) -> Self {
+        Self { source: Some((store, plugin)), cache: Mutex::default() }
+    }
+
+    pub(super) fn get(&self, cell: &Cell) -> Result<Option<Bytes>> {
+        let mut cache = self.cache.lock();
+        if let Some(entry) = cache.entries.get(cell) {
+            return Ok(entry.value.clone());
+        }
+        let Some((store, plugin)) = &self.source else { return Ok(None) };
+        let value = store.cell(plugin, cell)?;
+        if cache.bytes <= CACHE_BYTES {
+            cache.insert(cell, Entry { value: value.clone(), outcome: 0 });
+        }
+        Ok(value)
+    }
+
+    /// Makes the writes of the plugin's `outcome`th outcome visible to later calls.
+    pub fn apply(&self, writes: &HashMap<Cell, Option<Bytes>>, outcome: u64) {
+        let mut cache = self.cache.lock();
+        for (cell, value) in writes {
+            cache.insert(cell, Entry { value: value.clone(), outcome });
+        }
+    }
+
+    /// If the cache is too large, drops all but what outcomes after the `committed`th wrote.
+    pub fn trim(&self, committed: u64) {
+        let mut cache = self.cache.lock();
+        if cache.bytes > CACHE_BYTES && cache.trimmed_at != committed {
+            cache.entries.retain(|_, entry| entry.outcome > committed);
+            cache.bytes = cache.entries.values().map(Entry::weight_bytes).sum();
+            cache.trimmed_at = committed;
+        }
+    }
+}

@@ -1,0 +1,108 @@
+//! What a guest can reach: one file for each import in `plugin.wit`, and a WASI with nothing in it.
+
+mod alerts;
+mod bus;
+mod host;
+mod http;
+mod state;
+mod timers;
+mod wasi;
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use bytes::Bytes;
+use bytesize::ByteSize;
+use parking_lot::Mutex;
+use wasmtime::{
+    Engine,
+    component::{HasSelf, Linker},
+};
+
+use self::wasi::Wasi;
+use super::{Cells, Effects, Grants, log::Log, memory::Memory, meter::Meter, verdict::Stop, wit};
+use crate::{
+    event::{Event, MAX_NAME_BYTES, Name, check_data, now_ms},
+    store::{Cell, CellKind},
+};
+
+/// The host's side of one instance.
+pub(super) struct Guest {
+    pub grants: Arc<Grants>,
+    pub cells: Arc<Cells>,
+    pub memory: Memory,
+    pub log: Arc<Mutex<Log>>,
+    /// The event being handled.
+    pub event: Option<Arc<Event>>,
+    pub effects: Effects,
+    /// Made on first use: most guests import none of it.
+    wasi: Option<Box<Wasi>>,
+}
+
+pub(super) fn linker(engine: &Engine) -> Result<Linker<Guest>> {
+    let mut linker = Linker::new(engine);
+    wit::Plugin::add_to_linker::<_, HasSelf<_>>(&mut linker, |guest| guest)?;
+    wasmtime_wasi::p2::add_to_linker_async(&mut linker)?;
+    Ok(linker)
+}
+
+impl wit::types::Host for Guest {}
+
+impl Guest {
+    pub(super) fn new(grants: Arc<Grants>, cells: Arc<Cells>, meter: Arc<Meter>) -> Self {
+        let memory = Memory::new(grants.account.clone(), meter, grants.config.memory.0 as usize);
+        let log = Arc::new(Mutex::new(Log::new(grants.name.clone())));
+        Self { grants, cells, memory, log, event: None, effects: Effects::default(), wasi: None }
+    }
+
+    fn event(&self) -> Result<&Event, Stop> {
+        self.event.as_deref().ok_or_else(|| Stop::Host("a guest ran outside a call".to_owned()))
+    }
+
+    /// The cell of this name for the event's tenant and key.
+    fn cell(&self, kind: CellKind, name: String) -> Result<Cell, Stop> {
+        Ok(cell_of(self.event()?, kind, checked_name("a name", name)?))
+    }
+
+    /// Reads a cell as this call has left it.
+    fn read(&self, cell: &Cell) -> Result<Option<Bytes>, Stop> {
+        match self.effects.cells.get(cell) {
+            Some(written) => Ok(written.clone()),
+            None => self.cells.get(cell).map_err(|error| Stop::Host(format!("{error:#}"))),
+        }
+    }
+
+    fn write(&mut self, cell: Cell, value: Option<Bytes>) -> Result<(), Stop> {
+        self.effects.charge(value.as_ref().map_or(0, Bytes::len))?;
+        self.effects.cells.insert(cell, value);
+        Ok(())
+    }
+
+    /// Accepts the data of a new event, and charges the call for it and for `other_bytes` beside it.
+    fn accept_data(&mut self, what: &str, data: Vec<u8>, other_bytes: usize) -> Result<String, Stop> {
+        let (bytes, limit) = (data.len() + other_bytes, self.grants.envelope.max_event_bytes);
+        if bytes > limit {
+            return Err(Stop::Limit(format!("{what} is larger than {} (limits.event)", ByteSize(limit as u64))));
+        }
+        self.effects.charge(bytes)?;
+        let text = if data.is_empty() { Ok("null".to_owned()) } else { String::from_utf8(data) };
+        let checked = text.map_err(Into::into).and_then(|text| check_data(&text).map(|()| text));
+        checked.map_err(|error| Stop::Misuse(format!("the data of {what} is refused: {error}")))
+    }
+}
+
+fn cell_of(event: &Event, kind: CellKind, name: Name) -> Cell {
+    Cell { kind, tenant: event.tenant.clone(), key: event.key.clone().unwrap_or_default(), name }
+}
+
+fn checked_name(what: &str, name: String) -> Result<Name, Stop> {
+    if name.len() > MAX_NAME_BYTES {
+        return Err(Stop::Misuse(format!("{what} is longer than {MAX_NAME_BYTES} bytes: {name:.40}…")));
+    }
+    Ok(name.as_str().into())
+}
+
+fn due_ms(delay_ms: u64) -> i64 {
+    // Rounded up, so that nothing falls due early.
+    now_ms().saturating_add_unsigned(delay_ms.saturating_add(1))
+}

@@ -1,0 +1,118 @@
+//! Holds each instance to its limit, and all of them to the host's budget.
+//!
+//! A plugin may fill half the budget. Past that its calls wait, and go on one at a time, each up to
+//! the instance's own limit. So no plugin takes it all, and waiting never ends in deadlock.
+
+use std::sync::{
+    Arc,
+    atomic::{AtomicUsize, Ordering::Relaxed},
+};
+
+use tokio::sync::{Mutex, OwnedMutexGuard};
+use wasmtime::{ResourceLimiterAsync, Result};
+
+use super::{meter::Meter, verdict::Stop};
+
+/// What a plugin may use whatever the others have taken.
+const FLOOR_BYTES: usize = 8 << 20;
+/// Each memory reserves gigabytes of address space, however small it is.
+const MAX_MEMORIES: usize = 4;
+
+pub(super) struct Budget {
+    total_bytes: usize,
+    used_bytes: AtomicUsize,
+}
+
+impl Budget {
+    pub(super) fn new(total_bytes: usize) -> Self {
+        Self { total_bytes, used_bytes: AtomicUsize::new(0) }
+    }
+}
+
+/// One plugin's use of the budget.
+pub struct Account {
+    budget: Arc<Budget>,
+    used_bytes: AtomicUsize,
+    overdraft: Arc<Mutex<()>>,
+}
+
+impl Account {
+    pub(super) fn new(budget: Arc<Budget>) -> Self {
+        Self { budget, used_bytes: AtomicUsize::new(0), overdraft: Arc::default() }
+    }
+
+    fn has_room_for(&self, bytes: usize) -> bool {
+        let Budget { total_bytes, used_bytes } = &*self.budget;
+        let own = self.used_bytes.load(Relaxed) + bytes;
+        own <= FLOOR_BYTES || (own <= total_bytes / 2 && used_bytes.load(Relaxed) + bytes <= *total_bytes)
+    }
+
+    /// Whether idle instances should make way for running ones.
+    pub(super) fn is_tight(&self) -> bool {
+        !self.has_room_for(self.used_bytes.load(Relaxed) / 8)
+    }
+}
+
+/// One instance's memories and tables.
+pub(super) struct Memory {
+    account: Arc<Account>,
+    meter: Arc<Meter>,
+    limit_bytes: usize,
+    used_bytes: usize,
+    overdraft: Option<OwnedMutexGuard<()>>,
+}
+
+impl Memory {
+    pub(super) fn new(account: Arc<Account>, meter: Arc<Meter>, limit_bytes: usize) -> Self {
+        Self { account, meter, limit_bytes, used_bytes: 0, overdraft: None }
+    }
+
+    /// Ends a call. Returns whether the instance is small enough to keep.
+    pub(super) fn settle(&mut self) -> bool {
+        self.overdraft.take().is_none() && self.used_bytes <= self.limit_bytes / 4 * 3
+    }
+
+    async fn grow(&mut self, bytes: usize) -> Result<bool> {
+        if self.used_bytes.saturating_add(bytes) > self.limit_bytes {
+            return Err(Stop::OutOfMemory.into());
+        }
+        if self.overdraft.is_none() && !self.account.has_room_for(bytes) {
+            let turn = self.meter.excuse(self.account.overdraft.clone().lock_owned()).await;
+            self.overdraft = (!self.account.has_room_for(bytes)).then_some(turn);
+        }
+        self.used_bytes += bytes;
+        self.account.used_bytes.fetch_add(bytes, Relaxed);
+        self.account.budget.used_bytes.fetch_add(bytes, Relaxed);
+        Ok(true)
+    }
+}
+
+impl Drop for Memory {
+    fn drop(&mut self) {
+        self.account.used_bytes.fetch_sub(self.used_bytes, Relaxed);
+        self.account.budget.used_bytes.fetch_sub(self.used_bytes, Relaxed);
+    }
+}
+
+#[async_trait::async_trait]
+impl ResourceLimiterAsync for Memory {
+    async fn memory_growing(&mut self, current: usize, desired: usize, _maximum: Option<usize>) -> Result<bool> {
+        self.grow(desired - current).await
+    }
+
+    async fn table_growing(&mut self, current: usize, desired: usize, _maximum: Option<usize>) -> Result<bool> {
+        self.grow((desired - current).saturating_mul(size_of::<usize>())).await
+    }
+
+    fn instances(&self) -> usize {
+        100
+    }
+
+    fn tables(&self) -> usize {
+        100
+    }
+
+    fn memories(&self) -> usize {
+        MAX_MEMORIES
+    }
+}

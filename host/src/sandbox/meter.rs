@@ -1,0 +1,106 @@
+//! Holds a call to its time limit.
+//!
+//! A call is charged for the CPU it uses and for waiting on its own requests, never for waiting its turn.
+
+use std::{
+    cell::Cell,
+    future::poll_fn,
+    pin::{Pin, pin},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    task::{Context, Poll, Wake, Waker},
+    time::{Duration, Instant},
+};
+
+use futures_util::task::AtomicWaker;
+use parking_lot::Mutex;
+use rustix::time::{ClockId, clock_gettime};
+use tokio::time::Sleep;
+use wasmtime::{Result, UpdateDeadline};
+
+use super::verdict::Stop;
+
+/// Shared by one instance's call, its epoch callback and its memory limiter.
+#[derive(Default)]
+pub(super) struct Meter {
+    task: AtomicWaker,
+    woken: Mutex<Option<Instant>>,
+    ticked: AtomicBool,
+    yielding: AtomicBool,
+    expired: AtomicBool,
+    excused: AtomicBool,
+}
+
+impl Wake for Meter {
+    fn wake(self: Arc<Self>) {
+        self.woken.lock().get_or_insert_with(Instant::now);
+        self.task.wake();
+    }
+}
+
+impl Meter {
+    pub(super) fn on_tick(&self) -> Result<UpdateDeadline> {
+        if self.expired.load(Relaxed) {
+            return Err(Stop::Timeout.into());
+        }
+        // A tick can land in the shortest call. Only the second shows that it is a long one.
+        if !self.ticked.swap(true, Relaxed) {
+            return Ok(UpdateDeadline::Continue(1));
+        }
+        self.yielding.store(true, Relaxed);
+        Ok(UpdateDeadline::Yield(1))
+    }
+
+    /// Waits without being charged.
+    pub(super) async fn excuse<T>(&self, wait: impl Future<Output = T>) -> T {
+        self.excused.store(true, Relaxed);
+        let value = wait.await;
+        self.excused.store(false, Relaxed);
+        value
+    }
+
+    pub(super) async fn run<T>(self: Arc<Self>, limit: Duration, call: impl Future<Output = Result<T>>) -> Result<T> {
+        self.ticked.store(false, Relaxed);
+        self.expired.store(false, Relaxed);
+        let waker = Waker::from(self.clone());
+        let mut call = pin!(call);
+        let mut spent = Duration::ZERO;
+        let mut waiting_since: Option<Instant> = None;
+        let mut alarm: Option<Pin<Box<Sleep>>> = None;
+
+        poll_fn(|outer| {
+            self.task.register(outer.waker());
+            let (began, woken) = (Instant::now(), self.woken.lock().take());
+            if let Some(since) = waiting_since.take() {
+                spent += woken.unwrap_or(began).saturating_duration_since(since);
+            }
+            let mut context = Context::from_waker(&waker);
+            if let Poll::Ready(result) = call.as_mut().poll(&mut context) {
+                return Poll::Ready(result);
+            }
+            spent += began.elapsed().min(cpu_since_last_reading());
+
+            if self.yielding.swap(false, Relaxed) {
+                // Stopped from the next tick, a guest leaves a backtrace.
+                self.expired.store(spent >= limit, Relaxed);
+            } else if !self.excused.load(Relaxed) {
+                waiting_since = Some(Instant::now());
+                let alarm = alarm.insert(Box::pin(tokio::time::sleep(limit.saturating_sub(spent))));
+                if spent >= limit || alarm.as_mut().poll(&mut context).is_ready() {
+                    return Poll::Ready(Err(Stop::Timeout.into()));
+                }
+            }
+            Poll::Pending
+        })
+        .await
+    }
+}
+
+/// A system call, so it is made only for a call that did not end at once.
+fn cpu_since_last_reading() -> Duration {
+    thread_local!(static LAST: Cell<Duration> = const { Cell::new(Duration::ZERO) });
+    let now = clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default();
+    now - LAST.replace(now)
+}

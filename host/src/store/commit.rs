@@ -1,0 +1,116 @@
+//! The unit of writing.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use super::{Alert, Cell, DeadLetter, Job, PluginRecord, Record, Scheduled, Seq, Version};
+use crate::event::{Destination, Event, Name};
+
+#[derive(Debug, Default)]
+pub struct Commit {
+    /// One more than the last. Applying a number again changes nothing.
+    pub number: u64,
+    /// No job or dead letter has a higher number.
+    pub last_seq: Seq,
+    pub changes: Vec<Change>,
+    pub history: Vec<Record>,
+}
+
+#[derive(Debug)]
+pub enum Change {
+    /// Adds a waiting row.
+    Park {
+        plugin: Name,
+        job: Job,
+    },
+    /// Saves the progress of a waiting row, if there is one.
+    Postpone {
+        job: Job,
+    },
+    /// Removes a waiting row.
+    Finish {
+        plugin: Name,
+        seq: Seq,
+    },
+    Bury(Box<DeadLetter>),
+    Unbury {
+        id: Seq,
+    },
+    /// Of several for one cell, the last counts.
+    SetCell {
+        plugin: Name,
+        cell: Cell,
+        value: Option<Bytes>,
+    },
+    /// A `timer` replaces the one of that name.
+    Schedule {
+        due_ms: i64,
+        scheduled: Scheduled,
+        timer: Option<Box<(Name, Cell)>>,
+    },
+    CancelTimer {
+        plugin: Name,
+        cell: Cell,
+    },
+    Unschedule {
+        id: u64,
+    },
+    Relay {
+        destination: Destination,
+        event: Arc<Event>,
+    },
+    Relayed {
+        id: u64,
+    },
+    RaiseAlert {
+        plugin: Name,
+        alert: Box<Alert>,
+        at_ms: i64,
+    },
+    ClearAlert {
+        plugin: Name,
+        cell: Box<Cell>,
+        by: String,
+        at_ms: i64,
+    },
+    /// Also drops the versions that no plugin can serve or roll back to any more.
+    SavePlugin {
+        name: Name,
+        record: Box<PluginRecord>,
+        wasm: Option<(Version, Bytes)>,
+    },
+    /// An empty `plugin` counts for the whole service.
+    Add {
+        plugin: Name,
+        count: Count,
+        n: i64,
+    },
+}
+
+/// The totals that are kept up to date, so that no report has to count rows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Count {
+    Done,
+    Waiting,
+    Dead,
+    Scheduled,
+    Outbox,
+    Duplicates,
+    /// Events that came without a uid.
+    Anonymous,
+}
+
+impl Count {
+    pub(super) fn name(self) -> &'static str {
+        match self {
+            Self::Done => "done",
+            Self::Waiting => "waiting",
+            Self::Dead => "dead",
+            Self::Scheduled => "scheduled",
+            Self::Outbox => "outbox",
+            Self::Duplicates => "duplicates",
+            Self::Anonymous => "anonymous",
+        }
+    }
+}

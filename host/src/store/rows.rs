@@ -1,0 +1,233 @@
+//! What the store holds.
+//!
+//! Types that derive `Deserialize` are stored by position: add variants last, and migrate for anything else.
+
+use std::{fmt, str::FromStr, sync::Arc};
+
+use anyhow::{Error, Result};
+use serde::{Deserialize, Serialize, de::IntoDeserializer};
+use sha2::{Digest, Sha256};
+
+use crate::event::{Body, Destination, Event, Name, Subscription};
+
+/// Numbers jobs in order of arrival. A dead letter's id is its job's number.
+pub type Seq = u64;
+
+/// One event, for one plugin.
+#[derive(Clone, Debug)]
+pub struct Job {
+    pub seq: Seq,
+    pub event: Arc<Event>,
+    pub progress: Progress,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Progress {
+    /// When each spent attempt ended.
+    pub attempts_ms: Vec<i64>,
+    pub due_ms: i64,
+    /// When the job first failed without spending an attempt.
+    pub spared_since_ms: Option<i64>,
+}
+
+impl Progress {
+    /// Due for a job that stands in for a dead letter, to hold its key.
+    pub const NEVER_MS: i64 = i64::MAX;
+}
+
+/// Spells a fieldless enum as serde does, in SQL, on the command line and in messages.
+macro_rules! spelled {
+    ($($name:ident),*) => {$(
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                self.serialize(f)
+            }
+        }
+
+        impl FromStr for $name {
+            type Err = Error;
+
+            fn from_str(text: &str) -> Result<Self> {
+                Ok(Self::deserialize(IntoDeserializer::<serde::de::value::Error>::into_deserializer(text))?)
+            }
+        }
+    )*};
+}
+spelled!(Cause, AlertLevel, AlertStatus);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Cause {
+    Retry,
+    Reject,
+    Trap,
+    Timeout,
+    Limit,
+    Unhandled,
+    Unreadable,
+    /// RabbitMQ itself dead-lettered the message.
+    Broker,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Failure {
+    pub cause: Cause,
+    pub reason: String,
+    pub backtrace: Option<String>,
+}
+
+impl Failure {
+    pub fn new(cause: Cause, reason: impl Into<String>) -> Self {
+        Self { cause, reason: reason.into(), backtrace: None }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct DeadLetter {
+    pub id: Seq,
+    /// `None` if the event reached no plugin.
+    pub plugin: Option<Name>,
+    pub version: Option<Version>,
+    pub at_ms: i64,
+    pub attempts_ms: Vec<i64>,
+    pub failure: Failure,
+    pub payload: Payload,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Payload {
+    Event(Arc<Event>),
+    Unreadable(Box<Body>),
+}
+
+impl DeadLetter {
+    pub fn event(&self) -> Option<&Arc<Event>> {
+        match &self.payload {
+            Payload::Event(event) => Some(event),
+            Payload::Unreadable(_) => None,
+        }
+    }
+}
+
+/// Chooses the dead letters that match every part that is given.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct DeadFilter {
+    pub ids: Option<Vec<Seq>>,
+    pub plugin: Option<Name>,
+    pub cause: Option<Cause>,
+    pub tenant: Option<Name>,
+    pub key: Option<Name>,
+    pub uid: Option<Name>,
+    pub since_ms: Option<i64>,
+    pub until_ms: Option<i64>,
+}
+
+/// Names one value that a plugin keeps for a tenant and a key.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Cell {
+    pub kind: CellKind,
+    pub tenant: Name,
+    /// Empty where the event has none.
+    pub key: Name,
+    pub name: Name,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum CellKind {
+    State,
+    /// Holds the uid of the one timer event of this name that may still run.
+    Timer,
+    /// Holds the level of an open alert.
+    Alert,
+}
+
+/// An event that joins the pipeline when it is due.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Scheduled {
+    pub event: Arc<Event>,
+    pub target: Target,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Target {
+    Subscribers,
+    Plugin(Name),
+    /// A broadcast goes to the subscribers here too.
+    Relay(Destination),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum AlertLevel {
+    Notice,
+    Warning,
+    Alarm,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum AlertStatus {
+    #[default]
+    Open,
+    Cleared,
+    Notice,
+}
+
+#[derive(Clone, Debug)]
+pub struct Alert {
+    pub cell: Cell,
+    pub level: AlertLevel,
+    pub text: String,
+    pub to: Vec<String>,
+    pub data: String,
+}
+
+#[derive(Clone, Debug)]
+pub struct AlertRow {
+    pub id: u64,
+    pub plugin: Name,
+    pub alert: Alert,
+    pub status: AlertStatus,
+    pub raised_ms: i64,
+    pub updated_ms: i64,
+    pub cleared_by: Option<String>,
+}
+
+/// The first eight bytes of the SHA-256 of a plugin's file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Version(#[serde(with = "postcard::fixint::le")] pub u64);
+
+impl Version {
+    pub fn of(wasm: &[u8]) -> Self {
+        Self(Sha256::digest(wasm)[..8].iter().fold(0, |hash, &byte| hash << 8 | u64::from(byte)))
+    }
+}
+
+impl fmt::Display for Version {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:016x}", self.0)
+    }
+}
+
+/// What is remembered of a plugin that has loaded at least once.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PluginRecord {
+    pub serving: Version,
+    pub standing: Standing,
+    /// What a rollback restores.
+    pub previous: Option<Version>,
+    /// Refused until the file changes or an operator accepts it.
+    pub rolled_back: Option<Version>,
+    pub subscriptions: Vec<Subscription>,
+    pub paused: bool,
+    pub retired: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Standing {
+    /// No success yet, or the breaker is open.
+    Unproven,
+    /// No success yet, and the version before was healthy.
+    Probation,
+    Healthy,
+}

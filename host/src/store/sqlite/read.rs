@@ -1,0 +1,188 @@
+//! Reads of everything but dead letters and uids.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use anyhow::{Context, Result, bail};
+use bytes::Bytes;
+use rusqlite::{OptionalExtension, Row};
+
+use super::{Page, Store, collect, number, pack, text, unpack};
+use crate::{
+    event::{Destination, Event, Name},
+    store::{
+        Alert, AlertRow, AlertStatus, Cell, CellKind, Count, Job, Payload, PluginRecord, Progress, Scheduled, Seq,
+        Version,
+    },
+};
+
+/// All totals, as of one commit.
+pub struct Counts(BTreeMap<(String, Name), i64>);
+
+impl Counts {
+    pub fn of(&self, plugin: &str, count: Count) -> i64 {
+        self.0.get(&(count.name().to_owned(), plugin.into())).copied().unwrap_or_default()
+    }
+
+    pub fn total(&self, count: Count) -> i64 {
+        self.0.iter().filter(|((name, _), _)| name == count.name()).map(|(_, n)| n).sum()
+    }
+}
+
+impl Store {
+    pub fn counts(&self) -> Result<Counts> {
+        self.read(|db| {
+            let mut query = db.prepare_cached("SELECT name, plugin, n FROM counts")?;
+            let rows = query.query_and_then([], |row| Ok(((row.get(0)?, text(row, 1)?.into()), row.get(2)?)))?;
+            rows.collect::<Result<_>>().map(Counts)
+        })
+    }
+
+    /// A plugin's waiting jobs, in order. With `dead_too`, each of its keyed dead letters is a job that is never due.
+    pub fn waiting(&self, plugin: &str, page: Page, dead_too: bool) -> Result<Vec<Job>> {
+        self.read(|db| {
+            let mut query = db.prepare_cached(
+                "SELECT seq, progress, event FROM waiting WHERE plugin = ?1 AND seq > ?2
+                 UNION ALL SELECT id, NULL, payload FROM dead WHERE ?3 AND plugin = ?1 AND id > ?2 AND key != ''
+                 ORDER BY 1",
+            )?;
+            collect(query.query((plugin, page.after.cast_signed(), dead_too))?, page.rows, job)
+        })
+    }
+
+    /// `None` if it is no longer waiting.
+    pub fn waiting_job(&self, seq: Seq) -> Result<Option<Job>> {
+        self.read(|db| {
+            let mut query = db.prepare_cached("SELECT seq, progress, event FROM waiting WHERE seq = ?")?;
+            query.query_and_then([seq.cast_signed()], job)?.next().transpose()
+        })
+    }
+
+    pub fn cell(&self, plugin: &str, cell: &Cell) -> Result<Option<Bytes>> {
+        self.read(|db| {
+            let sql = "SELECT value FROM cells WHERE plugin = ? AND kind = ? AND tenant = ? AND key = ? AND name = ?";
+            let params = (plugin, cell.kind as u8, &*cell.tenant, &*cell.key, &*cell.name);
+            Ok(db.prepare_cached(sql)?.query_one(params, |row| row.get::<_, Vec<u8>>(0)).optional()?.map(Bytes::from))
+        })
+    }
+
+    /// A plugin's state, in order of tenant, key and name.
+    pub fn state(
+        &self,
+        plugin: &str,
+        tenant: Option<&str>,
+        key: Option<&str>,
+        after: Option<&Cell>,
+        rows: usize,
+    ) -> Result<Vec<(Cell, Bytes)>> {
+        let scope = match (tenant, key) {
+            (None, None) => "(tenant, key, name) > (?4, ?5, ?6) AND ?2 IS NULL AND ?3 IS NULL",
+            (Some(_), None) => "tenant = ?2 AND (key, name) > (?5, ?6) AND ?3 IS NULL",
+            (Some(_), Some(_)) => "tenant = ?2 AND key = ?3 AND name >= ?6 AND (key, name) != (?5, ?6)",
+            // Hops from tenant to tenant, where a plain condition on the key would read them whole.
+            (None, Some(_)) => {
+                "tenant IN (WITH RECURSIVE hop(tenant) AS (
+                    SELECT ?4 UNION ALL
+                    SELECT (SELECT min(tenant) FROM cells WHERE plugin = ?1 AND kind = 0 AND tenant > hop.tenant)
+                    FROM hop WHERE tenant IS NOT NULL) SELECT tenant FROM hop)
+                 AND key = ?3 AND (+tenant, +key, +name) > (?4, ?5, ?6) AND ?2 IS NULL"
+            }
+        };
+        let (t, k, n) = after.map_or(("", "", ""), |cell| (&cell.tenant, &cell.key, &cell.name));
+        self.read(|db| {
+            let mut query = db.prepare_cached(&format!(
+                "SELECT tenant, key, name, value FROM cells WHERE plugin = ?1 AND kind = 0 AND {scope} ORDER BY 1, 2, 3"
+            ))?;
+            let read = |row: &Row| Ok((cell(row, CellKind::State)?, row.get::<_, Vec<u8>>(3)?.into()));
+            collect(query.query((plugin, tenant, key, t, k, n))?, rows, read)
+        })
+    }
+
+    /// The scheduled events that are due, with their ids, earliest first.
+    pub fn due(&self, now_ms: i64, rows: usize) -> Result<Vec<(u64, Scheduled)>> {
+        self.read(|db| {
+            let mut query =
+                db.prepare_cached("SELECT id, scheduled FROM scheduled WHERE due_ms <= ? ORDER BY due_ms, id")?;
+            collect(query.query([now_ms])?, rows, |row| Ok((number(row, 0)?, unpack(row, 1)?)))
+        })
+    }
+
+    pub fn next_due_ms(&self) -> Result<Option<i64>> {
+        self.read(|db| Ok(db.prepare_cached("SELECT min(due_ms) FROM scheduled")?.query_one([], |row| row.get(0))?))
+    }
+
+    /// Every destination that has events in the outbox.
+    pub fn destinations(&self) -> Result<Vec<Destination>> {
+        self.read(|db| {
+            let mut query =
+                db.prepare_cached("SELECT destination FROM outbox WHERE destination > ? ORDER BY 1 LIMIT 1")?;
+            let (mut found, mut after) = (Vec::new(), Vec::new());
+            while let Some(next) = query.query_one([&after], |row| row.get::<_, Vec<u8>>(0)).optional()? {
+                found.push(postcard::from_bytes(&next)?);
+                after = next;
+            }
+            Ok(found)
+        })
+    }
+
+    pub fn outbox(&self, destination: &Destination, page: Page) -> Result<Vec<(u64, Event)>> {
+        self.read(|db| {
+            let mut query =
+                db.prepare_cached("SELECT id, event FROM outbox WHERE destination = ? AND id > ? ORDER BY id")?;
+            let rows = query.query((pack(destination)?, page.after.cast_signed()))?;
+            collect(rows, page.rows, |row| Ok((number(row, 0)?, unpack(row, 1)?)))
+        })
+    }
+
+    pub fn alerts(&self, status: AlertStatus, page: Page) -> Result<Vec<AlertRow>> {
+        self.read(|db| {
+            let mut query = db.prepare_cached(
+                "SELECT tenant, key, name, id, plugin, level, raised_ms, updated_ms, cleared_by, text, recipients, data
+                 FROM alerts INDEXED BY alerts_by_status WHERE status = ? AND id > ? ORDER BY id",
+            )?;
+            collect(query.query((status.to_string(), page.after.cast_signed()))?, page.rows, |row| {
+                let (cell, level) = (cell(row, CellKind::Alert)?, text(row, 5)?.parse()?);
+                Ok(AlertRow {
+                    id: number(row, 3)?,
+                    plugin: text(row, 4)?.into(),
+                    alert: Alert { cell, level, text: row.get(9)?, to: unpack(row, 10)?, data: row.get(11)? },
+                    status,
+                    raised_ms: row.get(6)?,
+                    updated_ms: row.get(7)?,
+                    cleared_by: row.get(8)?,
+                })
+            })
+        })
+    }
+
+    pub fn plugins(&self) -> Result<BTreeMap<Name, PluginRecord>> {
+        self.read(|db| {
+            let mut query = db.prepare("SELECT name, record FROM plugins")?;
+            query.query_and_then([], |row| Ok((text(row, 0)?.into(), unpack(row, 1)?)))?.collect()
+        })
+    }
+
+    pub fn wasm(&self, version: Version) -> Result<Bytes> {
+        self.read(|db| {
+            let sql = "SELECT wasm FROM versions WHERE version = ?";
+            let wasm = db.query_one(sql, [version.0.cast_signed()], |row| row.get::<_, Vec<u8>>(0));
+            wasm.map(Bytes::from).with_context(|| format!("version {version}"))
+        })
+    }
+}
+
+fn job(row: &Row) -> Result<Job> {
+    let seq = number(row, 0)?;
+    if row.get_ref(1)?.as_blob_or_null()?.is_some() {
+        return Ok(Job { seq, progress: unpack(row, 1)?, event: unpack(row, 2)? });
+    }
+    let event: Arc<Event> = match unpack(row, 2)? {
+        Payload::Event(event) => event,
+        Payload::Unreadable(_) => bail!("dead letter {seq} has a key but no event"),
+    };
+    Ok(Job { seq, event, progress: Progress { due_ms: Progress::NEVER_MS, ..Progress::default() } })
+}
+
+/// From the first three columns.
+fn cell(row: &Row, kind: CellKind) -> Result<Cell> {
+    Ok(Cell { kind, tenant: text(row, 0)?.into(), key: text(row, 1)?.into(), name: text(row, 2)?.into() })
+}

@@ -1,0 +1,185 @@
+//! Applies a commit in one transaction.
+
+use anyhow::Result;
+use bytes::Bytes;
+use foldhash::HashMap;
+use rusqlite::{Connection, OptionalExtension, Params, params};
+
+use super::{Writer, pack, uids};
+use crate::{
+    event::{Name, now_ms},
+    store::{Alert, AlertLevel, AlertStatus, Cell, Change, Commit, Count, DeadLetter, PluginRecord, Version},
+};
+
+impl Writer {
+    /// Returns once the commit is on disk. After an error, call it again with the same commit.
+    pub fn commit(&mut self, commit: &Commit) -> Result<()> {
+        let entries = uids::entries(commit);
+        let number = commit.number.cast_signed();
+        let transaction = self.db.transaction()?;
+        let mut apply = Apply { db: &transaction, counts: HashMap::default(), cells: HashMap::default() };
+
+        let sql = "UPDATE progress SET commit_number = ?1, last_seq = ?2, clock_ms = ?3 WHERE commit_number < ?1";
+        if apply.run(sql, (number, commit.last_seq.cast_signed(), self.clock_ms))? == 1 {
+            if !commit.history.is_empty() {
+                apply.run("INSERT INTO history VALUES (?, ?, ?)", (number, now_ms(), pack(&commit.history)?))?;
+                apply.run("INSERT INTO uid_log VALUES (?, ?)", (number, entries.as_flattened()))?;
+            }
+            commit.changes.iter().try_for_each(|change| apply.change(change))?;
+            apply.finish()?;
+        }
+        transaction.commit()?;
+
+        (self.commit_number, self.last_seq) = (commit.number, commit.last_seq);
+        self.store.0.uids.committed(entries, self.clock_ms);
+        Ok(())
+    }
+}
+
+struct Apply<'a> {
+    db: &'a Connection,
+    counts: HashMap<(Name, Count), i64>,
+    cells: HashMap<(&'a Name, &'a Cell), &'a Option<Bytes>>,
+}
+
+impl<'a> Apply<'a> {
+    /// Returns how many rows changed.
+    fn run(&self, sql: &str, params: impl Params) -> Result<i64> {
+        Ok(self.db.prepare_cached(sql)?.execute(params)? as i64)
+    }
+
+    fn add(&mut self, plugin: &str, count: Count, n: i64) {
+        *self.counts.entry((plugin.into(), count)).or_default() += n;
+    }
+
+    fn change(&mut self, change: &'a Change) -> Result<()> {
+        match change {
+            Change::Park { plugin, job } => {
+                let row = (job.seq.cast_signed(), plugin.as_str(), pack(&job.progress)?, pack(&job.event)?);
+                let added = self.run("INSERT INTO waiting VALUES (?, ?, ?, ?)", row)?;
+                self.add(plugin, Count::Waiting, added);
+            }
+            Change::Postpone { job } => {
+                self.run(
+                    "UPDATE waiting SET progress = ? WHERE seq = ?",
+                    (pack(&job.progress)?, job.seq.cast_signed()),
+                )?;
+            }
+            Change::Finish { plugin, seq } => {
+                let removed = self.run("DELETE FROM waiting WHERE seq = ?", [seq.cast_signed()])?;
+                self.add(plugin, Count::Waiting, -removed);
+            }
+            Change::Bury(letter) => self.bury(letter)?,
+            Change::Unbury { id } => {
+                let mut find = self.db.prepare_cached("SELECT plugin FROM dead WHERE id = ?")?;
+                if let Some(plugin) = find.query_one([id.cast_signed()], |row| row.get::<_, String>(0)).optional()? {
+                    let removed = self.run("DELETE FROM dead WHERE id = ?", [id.cast_signed()])?;
+                    self.add(&plugin, Count::Dead, -removed);
+                }
+            }
+            Change::SetCell { plugin, cell, value } => drop(self.cells.insert((plugin, cell), value)),
+            Change::Schedule { due_ms, scheduled, timer } => {
+                if let Some((plugin, cell)) = timer.as_deref() {
+                    self.cancel_timer(plugin, cell)?;
+                }
+                let row = (due_ms, timer.as_ref().map(pack).transpose()?, pack(scheduled)?);
+                let added = self.run("INSERT INTO scheduled (due_ms, timer, scheduled) VALUES (?, ?, ?)", row)?;
+                self.add("", Count::Scheduled, added);
+            }
+            Change::CancelTimer { plugin, cell } => self.cancel_timer(plugin, cell)?,
+            Change::Unschedule { id } => {
+                let removed = self.run("DELETE FROM scheduled WHERE id = ?", [id.cast_signed()])?;
+                self.add("", Count::Scheduled, -removed);
+            }
+            Change::Relay { destination, event } => {
+                let added = self
+                    .run("INSERT INTO outbox (destination, event) VALUES (?, ?)", (pack(destination)?, pack(event)?))?;
+                self.add("", Count::Outbox, added);
+            }
+            Change::Relayed { id } => {
+                let removed = self.run("DELETE FROM outbox WHERE id = ?", [id.cast_signed()])?;
+                self.add("", Count::Outbox, -removed);
+            }
+            Change::RaiseAlert { plugin, alert, at_ms } => self.raise_alert(plugin, alert, *at_ms)?,
+            Change::ClearAlert { plugin, cell, by, at_ms } => {
+                self.run(
+                    "UPDATE alerts SET status = 'cleared', cleared_by = ?, updated_ms = ?
+                     WHERE plugin = ? AND tenant = ? AND key = ? AND name = ? AND status = 'open'",
+                    (by, at_ms, plugin.as_str(), cell.tenant.as_str(), cell.key.as_str(), cell.name.as_str()),
+                )?;
+            }
+            Change::SavePlugin { name, record, wasm } => self.save_plugin(name, record, wasm.as_ref())?,
+            Change::Add { plugin, count, n } => self.add(plugin, *count, *n),
+        }
+        Ok(())
+    }
+
+    fn bury(&mut self, letter: &DeadLetter) -> Result<()> {
+        let plugin = letter.plugin.as_deref().unwrap_or_default();
+        let (tenant, key, uid) = letter
+            .event()
+            .map_or(("", "", ""), |event| (&event.tenant, event.key.as_deref().unwrap_or_default(), &event.uid));
+        let (id, cause) = (letter.id.cast_signed(), letter.failure.cause.to_string());
+        let details = pack(&(letter.version, &letter.attempts_ms, &letter.failure))?;
+        let row = (id, plugin, cause, tenant, key, uid, letter.at_ms, details, pack(&letter.payload)?);
+        let added = self.run("INSERT INTO dead VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", row)?;
+        self.add(plugin, Count::Dead, added);
+        Ok(())
+    }
+
+    fn cancel_timer(&mut self, plugin: &Name, cell: &Cell) -> Result<()> {
+        let removed = self.run("DELETE FROM scheduled WHERE timer = ?", [pack(&(plugin, cell))?])?;
+        self.add("", Count::Scheduled, -removed);
+        Ok(())
+    }
+
+    fn raise_alert(&self, plugin: &str, alert: &Alert, at_ms: i64) -> Result<()> {
+        let Alert { cell: Cell { tenant, key, name, .. }, level, text, to, data } = alert;
+        let status = if *level == AlertLevel::Notice { AlertStatus::Notice } else { AlertStatus::Open };
+        self.run(
+            "INSERT INTO alerts (plugin, tenant, key, name, status, level, raised_ms, updated_ms, text, recipients, data)
+             VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?7, ?8, ?9, ?10)
+             ON CONFLICT (plugin, tenant, key, name) WHERE status = 'open'
+             DO UPDATE SET level = ?6, updated_ms = ?7, text = ?8, recipients = ?9, data = ?10",
+            params![plugin, tenant.as_str(), key.as_str(), name.as_str(), status.to_string(), level.to_string(), at_ms, text, pack(to)?, data],
+        )?;
+        Ok(())
+    }
+
+    fn save_plugin(&self, name: &str, record: &PluginRecord, wasm: Option<&(Version, Bytes)>) -> Result<()> {
+        let column = |version: Version| version.0.cast_signed();
+        if let Some((version, wasm)) = wasm {
+            self.run("INSERT OR IGNORE INTO versions VALUES (?, ?)", (column(*version), &**wasm))?;
+        }
+        let row = (name, column(record.serving), record.previous.map(column), pack(record)?);
+        self.run("INSERT OR REPLACE INTO plugins VALUES (?, ?, ?, ?)", row)?;
+        self.run(
+            "DELETE FROM versions WHERE version NOT IN
+             (SELECT serving FROM plugins UNION SELECT previous FROM plugins WHERE previous IS NOT NULL)",
+            [],
+        )?;
+        Ok(())
+    }
+
+    fn finish(self) -> Result<()> {
+        let mut set = self
+            .db
+            .prepare_cached("INSERT INTO cells VALUES (?1, ?2, ?3, ?4, ?5, ?6) ON CONFLICT DO UPDATE SET value = ?6")?;
+        let mut delete = self.db.prepare_cached(
+            "DELETE FROM cells WHERE plugin = ? AND kind = ? AND tenant = ? AND key = ? AND name = ?",
+        )?;
+        for (&(plugin, cell), value) in &self.cells {
+            let (plugin, kind, tenant, key, name) =
+                (&**plugin, cell.kind as u8, &*cell.tenant, &*cell.key, &*cell.name);
+            match value {
+                Some(value) => set.execute((plugin, kind, tenant, key, name, &**value))?,
+                None => delete.execute((plugin, kind, tenant, key, name))?,
+            };
+        }
+        for ((plugin, count), n) in self.counts.iter().filter(|(_, n)| **n != 0) {
+            let sql = "INSERT INTO counts VALUES (?1, ?2, ?3) ON CONFLICT DO UPDATE SET n = n + ?3";
+            self.run(sql, (plugin.as_str(), count.name(), n))?;
+        }
+        Ok(())
+    }
+}
