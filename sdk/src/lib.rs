@@ -1,0 +1,60 @@
+//! Write Andon plugins in Rust.
+//!
+//! A handler's parameter type is its decoder, `?` retries, and [`reject`] gives up.
+//!
+//! ```
+//! use andon_sdk::prelude::*;
+//!
+//! #[derive(Deserialize)]
+//! struct Pieces {
+//!     good: u64,
+//! }
+//!
+//! fn on_pieces(pieces: Pieces, cx: &mut Context) -> Result {
+//!     cx.update("total", |total: &mut u64| *total += pieces.good)?;
+//!     Ok(())
+//! }
+//!
+//! handlers! { EventId::new(2, 2) => on_pieces }
+//!
+//! let run = test::deliver(on_pieces, "order-7", json!({ "good": 12 }));
+//! assert_eq!(run.state("total"), Some(12));
+//! ```
+
+mod context;
+mod error;
+pub mod http;
+mod outgoing;
+mod plugin;
+#[cfg(not(target_family = "wasm"))]
+pub mod test;
+
+pub use context::{Context, setting};
+pub use error::{Error, OrReject, Result, defer, reject, retry};
+pub use outgoing::{Alert, Outgoing};
+pub use plugin::{EventId, Module, Plugin, Selector, Timer};
+pub use wit::andon::plugin::{alerts::Level, host::Level as LogLevel};
+
+#[cfg(not(target_family = "wasm"))]
+use self::test::imports;
+#[cfg(target_family = "wasm")]
+use self::wit::andon::plugin as imports;
+
+pub mod prelude {
+    pub use std::time::Duration;
+
+    pub use serde::{Deserialize, Serialize};
+    pub use serde_json::{Value, json};
+
+    #[cfg(not(target_family = "wasm"))]
+    pub use crate::test;
+    pub use crate::{
+        Alert, Context, EventId, Level, LogLevel, Module, OrReject, Outgoing, Result, Timer, defer, handlers, http,
+        reject, retry,
+    };
+}
+
+#[doc(hidden)]
+pub mod wit {
+    wit_bindgen::generate!({ path: "../wit", pub_export_macro: true, default_bindings_module: "andon_sdk::wit" });
+}

@@ -1,0 +1,215 @@
+//! Runs handlers in a plain `cargo test`, with no host and no WebAssembly.
+//!
+//! As in the host, a call that fails leaves no state, timers, emits or alerts behind. Limits are not enforced.
+
+pub(crate) mod imports;
+
+use std::time::Duration;
+
+use serde::{Serialize, de::DeserializeOwned};
+use serde_json::Value;
+
+use self::imports::{Kept, World};
+use crate::{
+    Alert, Context, Error, EventId, Outgoing, Plugin, Result,
+    context::{decode, millis},
+    http::{Request, Response},
+    wit::andon::plugin::types::Event,
+};
+
+/// Calls one handler once, on a key that has no state yet.
+pub fn deliver<T: DeserializeOwned>(
+    handler: impl Fn(T, &mut Context) -> Result + 'static,
+    key: &str,
+    data: impl Serialize,
+) -> Run {
+    const ANY: EventId = EventId::new(1, 1);
+    Host::new(Plugin::new("test").on(ANY, handler)).send(ANY, key, data)
+}
+
+/// A plugin, with state and a clock that last from one event to the next.
+pub struct Host {
+    plugin: Plugin,
+    world: World,
+    sent: u64,
+}
+
+impl Host {
+    pub fn new(plugin: Plugin) -> Self {
+        Self { plugin, world: World::default(), sent: 0 }
+    }
+
+    pub fn setting(mut self, name: &str, value: impl Serialize) -> Self {
+        let text = match serde_json::json!(value) {
+            Value::String(text) => text,
+            other => other.to_string(),
+        };
+        self.world.settings.insert(name.to_owned(), text);
+        self
+    }
+
+    /// Stands in for every server. Without it, requests are denied.
+    pub fn http(mut self, server: impl FnMut(&Request) -> Response + 'static) -> Self {
+        self.world.server = Some(Box::new(server));
+        self
+    }
+
+    /// An empty `key` means none.
+    pub fn send(&mut self, id: EventId, key: &str, data: impl Serialize) -> Run {
+        self.call(id, key.to_owned(), Vec::new(), serde_json::to_vec(&data).expect("the data is JSON"))
+    }
+
+    /// Moves the clock on, and runs the timers that fall due, in order.
+    pub fn advance(&mut self, time: Duration) -> Vec<Run> {
+        let (until_ms, mut runs) = (self.world.now_ms.saturating_add_unsigned(millis(time)), Vec::new());
+        while let Some(((key, name), (due_ms, data))) = self.world.kept.take_timer(until_ms) {
+            self.world.now_ms = due_ms;
+            runs.push(self.call(EventId::TIMER, key, vec![("timer".to_owned(), name)], data));
+        }
+        self.world.now_ms = until_ms;
+        runs
+    }
+
+    fn call(&mut self, id: EventId, key: String, meta: Vec<(String, String)>, data: Vec<u8>) -> Run {
+        self.sent += 1;
+        let event = Event {
+            event_id: id.0,
+            uid: format!("test-{}", self.sent),
+            tenant: String::new(),
+            key: Some(key.clone()).filter(|key| !key.is_empty()),
+            time_ms: self.world.now_ms,
+            attempt: 1,
+            meta,
+            data,
+        };
+        let before = self.world.kept.clone();
+        self.world.key.clone_from(&key);
+        let result = self.world.enter(|| self.plugin.dispatch(event));
+
+        let mut call = std::mem::take(&mut self.world.call);
+        let result = call.misuse.map_or(result, |reason| Err(Error::Reject(reason)));
+        if result.is_err() {
+            (self.world.kept, call.alerts, call.emits) = (before, Vec::new(), Vec::new());
+        }
+        Run { result, key, kept: self.world.kept.clone(), alerts: call.alerts, emits: call.emits, logs: call.logs }
+    }
+}
+
+/// What one call did, and how it left its key.
+pub struct Run {
+    result: Result,
+    key: String,
+    kept: Kept,
+    alerts: Vec<Alert>,
+    emits: Vec<Outgoing>,
+    logs: Vec<String>,
+}
+
+impl Run {
+    pub fn result(&self) -> &Result {
+        &self.result
+    }
+
+    /// # Panics
+    /// If the call failed.
+    #[track_caller]
+    pub fn done(self) -> Self {
+        assert_eq!(self.result, Ok(()), "the call failed");
+        self
+    }
+
+    /// Why the event was rejected, if it was.
+    pub fn rejection(&self) -> Option<&str> {
+        if let Err(Error::Reject(reason)) = &self.result { Some(reason) } else { None }
+    }
+
+    /// # Panics
+    /// If the value is not a `T`.
+    #[track_caller]
+    pub fn state<T: DeserializeOwned>(&self, name: &str) -> Option<T> {
+        let json = self.kept.state.get(&(self.key.clone(), name.to_owned()))?;
+        Some(decode(json).expect("the state has another type"))
+    }
+
+    /// Those that this call raised.
+    pub fn alerts(&self) -> &[Alert] {
+        &self.alerts
+    }
+
+    pub fn is_open(&self, alert: &str) -> bool {
+        self.kept.open_alerts.contains(&(self.key.clone(), alert.to_owned()))
+    }
+
+    pub fn emits(&self) -> &[Outgoing] {
+        &self.emits
+    }
+
+    pub fn logs(&self) -> &[String] {
+        &self.logs
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::prelude::*;
+
+    #[derive(Deserialize)]
+    struct Order {
+        lines: Vec<Line>,
+    }
+
+    #[derive(Deserialize)]
+    struct Line {
+        count: u32,
+    }
+
+    fn on_order(order: Order, cx: &mut Context) -> Result {
+        cx.update("pieces", |pieces: &mut u32| *pieces += order.lines.iter().map(|line| line.count).sum::<u32>())?;
+        cx.emit(EventId::new(2, 1), &())?;
+        cx.alarm("big", "a big order");
+        cx.http(Request::get("https://erp.example/stock"))?.success().map(drop)
+    }
+
+    #[test]
+    fn data_that_does_not_fit_is_rejected_with_its_path() {
+        let run = deliver(on_order, "o-1", json!({ "lines": [{ "count": 1 }, { "count": "two" }] }));
+        assert!(run.rejection().unwrap().starts_with("the data does not fit: lines[1].count: invalid type"));
+    }
+
+    #[test]
+    fn a_failed_call_leaves_nothing_behind() {
+        let mut statuses = [200, 503].into_iter();
+        let server = move |_: &Request| Response { status: statuses.next().unwrap(), headers: vec![], body: vec![] };
+        let mut host = Host::new(Plugin::new("1").on(Module(1), on_order)).http(server);
+        let order = json!({ "lines": [{ "count": 3 }] });
+
+        assert_eq!(host.send(EventId::new(1, 1), "o-1", &order).done().emits().len(), 1);
+        let failed = host.send(EventId::new(1, 1), "o-1", &order);
+        assert_eq!(failed.result(), &retry("the server answered 503"));
+        assert_eq!((failed.state("pieces"), failed.emits(), failed.alerts()), (Some(3), &[][..], &[][..]));
+    }
+
+    #[test]
+    fn state_without_a_key_rejects_the_event() {
+        assert!(deliver(on_order, "", json!({ "lines": [] })).rejection().unwrap().contains("no key"));
+    }
+
+    #[test]
+    fn an_events_own_handler_wins_over_its_modules() {
+        let named = |name: &'static str| move |(): (), cx: &mut Context| cx.set("by", &name);
+        let mut host = Host::new(Plugin::new("1").on(Module(1), named("module")).on(EventId::new(1, 2), named("own")));
+        assert_eq!(host.send(EventId::new(1, 2), "k", ()).state("by"), Some(json!("own")));
+        assert_eq!(host.send(EventId::new(1, 3), "k", ()).state("by"), Some(json!("module")));
+    }
+
+    #[test]
+    fn a_setting_is_read_as_the_type_asked_for() {
+        let read = |(): (), cx: &mut Context| {
+            let read = (cx.setting::<String>("pin")?, cx.setting::<u32>("pin")?, cx.setting::<Vec<u8>>("list")?);
+            cx.set("read", &read)
+        };
+        let mut host = Host::new(Plugin::new("1").on(Module(1), read)).setting("pin", "42").setting("list", [1, 2]);
+        assert_eq!(host.send(EventId::new(1, 1), "k", ()).state("read"), Some(json!(["42", 42, [1, 2]])));
+    }
+}
