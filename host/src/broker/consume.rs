@@ -6,7 +6,7 @@
 use std::{collections::BTreeSet, pin::pin, sync::Arc};
 
 use anyhow::{Error, Result, bail};
-use futures_util::{StreamExt, future::try_join_all, stream};
+use futures_util::{StreamExt, stream};
 use lapin::{
     Channel, Consumer,
     message::Delivery,
@@ -18,7 +18,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     Attempts, Broker, DEPTH_HEADER, LinkState, Role,
-    link::Link,
+    link::{Link, promptly},
     topology::{exists, routing_key, short},
 };
 use crate::{
@@ -57,8 +57,17 @@ impl Consume {
 
     /// Ends well when the host stops or the gate shuts, with nothing left unacked.
     async fn session(&mut self) -> Result<()> {
-        let stop = self.attempts.stop.clone();
+        let (stop, mut broadcasts) = (self.attempts.stop.clone(), self.broker.pipeline.broadcasts());
         let Some(link) = stop.run_until_cancelled(self.attempts.connect()).await.transpose()? else { return Ok(()) };
+
+        // A service that has never subscribed to a broadcast needs no queue for them.
+        let unwanted = self.source == Destination::Broadcast && broadcasts.borrow().is_empty();
+        if unwanted && !promptly(exists(&link.connection, &self.attempts.name.1)).await? {
+            link.close().await;
+            self.broker.set_link(&self.attempts.name, None);
+            stop.run_until_cancelled(broadcasts.wait_for(|wanted| !wanted.is_empty())).await;
+            return Ok(());
+        }
         tokio::select! {
             biased;
             result = self.consume(&link) => result?,
@@ -70,20 +79,10 @@ impl Consume {
 
     async fn consume(&self, link: &Link) -> Result<()> {
         let (Broker { topology, pipeline, config, .. }, queue) = (&*self.broker, &self.attempts.name.1);
-        let mut broadcasts = pipeline.broadcasts();
-        let is_broadcast = self.source == Destination::Broadcast;
-        // A service that has never subscribed to a broadcast needs no queue for them.
-        if is_broadcast && broadcasts.borrow().is_empty() && !exists(&link.connection, queue).await? {
-            self.broker.set_link(&self.attempts.name, None);
-            let subscribed = async { broadcasts.wait_for(|wanted| !wanted.is_empty()).await.map(drop) };
-            if self.attempts.stop.run_until_cancelled(subscribed).await.is_none() {
-                return Ok(());
-            }
-        }
-
+        let (mut broadcasts, is_broadcast) = (pipeline.broadcasts(), self.source == Destination::Broadcast);
         let catalogue = config.borrow().envelope.catalogue.clone();
-        let dead_queue = topology.declare_queue(&link.connection, &self.source, &catalogue).await?;
-        let (channel, consumer) = subscribe(link, queue).await?;
+        let dead_queue = promptly(topology.declare_queue(&link.connection, &self.source, &catalogue)).await?;
+        let (channel, consumer) = promptly(subscribe(link, queue)).await?;
         let mut bound = BTreeSet::new();
         let mut bind = async |wanted: BTreeSet<Subscription>| {
             let (queue, exchange) = (short(queue)?, short(&topology.exchange())?);
@@ -103,11 +102,15 @@ impl Consume {
             Ok::<_, Error>(())
         };
 
-        let mut feeds = vec![self.feed(link, channel.clone(), consumer, false)];
-        if let Some(dead_queue) = dead_queue {
-            let (channel, consumer) = subscribe(link, &dead_queue).await?;
-            feeds.push(self.feed(link, channel, consumer, true));
-        }
+        // A queue that has no leader never answers, and this one must not hold up the events.
+        let dead_feed = async {
+            let Some(dead_queue) = &dead_queue else { return Ok(()) };
+            tokio::select! {
+                subscribed = subscribe(link, dead_queue) => self.feed(link, subscribed?, true).await,
+                () = self.ending() => Ok(()),
+            }
+        };
+        let feeds = async { tokio::try_join!(self.feed(link, (channel.clone(), consumer), false), dead_feed) };
         let follow_subscriptions = async {
             loop {
                 let wanted = broadcasts.borrow_and_update().clone();
@@ -119,22 +122,23 @@ impl Consume {
             }
         };
         tokio::select! {
-            result = try_join_all(feeds) => result.map(drop),
+            result = feeds => result.map(drop),
             result = follow_subscriptions => result,
         }
     }
 
-    async fn feed(&self, link: &Link, channel: Channel, consumer: Consumer, dead_lettered: bool) -> Result<()> {
+    async fn ending(&self) {
+        let mut gate = self.broker.pipeline.gate();
+        self.attempts.stop.run_until_cancelled(gate.wait_for(|gate| *gate != Gate::Open)).await;
+    }
+
+    async fn feed(&self, link: &Link, (channel, consumer): (Channel, Consumer), dead_lettered: bool) -> Result<()> {
         let Broker { pipeline, config, .. } = &*self.broker;
         let (tag, ending) = (consumer.tag(), CancellationToken::new());
         let (to_ack, mut submitted) = mpsc::unbounded_channel();
 
         let cancel = async {
-            let mut gate = pipeline.gate();
-            self.attempts
-                .stop
-                .run_until_cancelled(async { gate.wait_for(|gate| *gate != Gate::Open).await.map(drop) })
-                .await;
+            self.ending().await;
             ending.cancel();
             // What the broker has already sent still comes out of the stream.
             Ok(channel.basic_cancel(tag, BasicCancelOptions::default()).await?)
@@ -170,7 +174,9 @@ impl Consume {
             }
             Ok(())
         };
-        tokio::try_join!(cancel, read, ack).map(drop)
+        tokio::try_join!(cancel, read, ack)?;
+        // Closing only the connection can overtake the last acks.
+        Ok(channel.close(200, "goodbye".into()).await?)
     }
 }
 

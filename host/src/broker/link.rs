@@ -20,13 +20,13 @@ use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
     net::{TcpStream, UnixStream},
     sync::watch,
-    task::JoinSet,
+    task::{JoinError, JoinSet},
     time::timeout,
 };
 
 use super::frames::Mender;
 
-const CONNECT_WITHIN: Duration = Duration::from_secs(10);
+const ANSWER_WITHIN: Duration = Duration::from_secs(10);
 const CLOSE_WITHIN: Duration = Duration::from_secs(2);
 /// Message bodies that may be delivered and not yet committed.
 const MAX_HELD_BYTES: u64 = 16 << 20;
@@ -48,7 +48,7 @@ impl Endpoints {
     /// Attempts go round the URLs.
     pub(super) async fn connect(&self, attempt: usize, label: String) -> Result<Link> {
         let uri = &self.uris[attempt % self.uris.len()];
-        let opened = timeout(CONNECT_WITHIN, self.open(uri, label)).await.unwrap_or_else(|_| Err(anyhow!("no answer")));
+        let opened = promptly(self.open(uri, label)).await;
         opened.with_context(|| format!("cannot connect to {}:{}", uri.authority.host, uri.authority.port))
     }
 
@@ -69,8 +69,14 @@ impl Endpoints {
             std::future::ready(near.ok_or_else(|| std::io::Error::other("the link is closed").into()))
         };
         let properties = ConnectionProperties::default().with_connection_name(label.into());
-        let connection = Connection::connector(uri.clone(), runtime, once, properties).await?;
-        Ok(Link { connection, released, pump: pump.into() })
+        match Connection::connector(uri.clone(), runtime, once, properties).await {
+            Ok(connection) => Ok(Link { connection, released, pump: pump.into() }),
+            Err(error) if error.is_amqp_error() => Err(error.into()),
+            // lapin has only seen its local socket close. The pump knows why.
+            Err(error) => {
+                Err(timeout(CLOSE_WITHIN, pump.join_next()).await.ok().and_then(pump_error).unwrap_or(error.into()))
+            }
+        }
     }
 }
 
@@ -89,7 +95,7 @@ impl Link {
                     _ => {}
                 },
                 ended = pump.join_next() => {
-                    return ended.and_then(|ended| ended.ok()?.err()).unwrap_or_else(|| anyhow!("the connection was closed"));
+                    return pump_error(ended).unwrap_or_else(|| anyhow!("the connection was closed"));
                 }
             }
         }
@@ -101,11 +107,20 @@ impl Link {
     }
 }
 
+/// For a request that a sick broker may leave unanswered while its heartbeats go on.
+pub(super) async fn promptly<T>(request: impl Future<Output = Result<T>>) -> Result<T> {
+    timeout(ANSWER_WITHIN, request).await.ok().context("the broker does not answer")?
+}
+
 /// lapin's errors repeat their causes, and ours do not.
 pub(super) fn describe(error: &Error) -> String {
     let mut chain: Vec<String> = error.chain().map(ToString::to_string).collect();
     chain.dedup_by(|cause, outer| outer.ends_with(cause.as_str()));
     chain.join(": ")
+}
+
+fn pump_error(ended: Option<Result<Result<()>, JoinError>>) -> Option<Error> {
+    ended?.ok()?.err()
 }
 
 async fn carry(

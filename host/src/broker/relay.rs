@@ -17,7 +17,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     Attempts, Broker, DEPTH_HEADER, LinkState, Role,
-    link::Link,
+    link::{Link, promptly},
     topology::{routing_key, short},
 };
 use crate::{
@@ -93,7 +93,7 @@ impl Relay {
             topology.declare_exchange(&channel).await?;
         } else {
             let catalogue = config.borrow().envelope.catalogue.clone();
-            topology.declare_queue(&link.connection, &self.destination, &catalogue).await?;
+            promptly(topology.declare_queue(&link.connection, &self.destination, &catalogue)).await?;
         }
         self.attempts.set(LinkState::Up);
 

@@ -75,8 +75,8 @@ pub fn main() -> ExitCode {
     let Cli { verb, options } = Cli::parse();
     let result = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
         let result = runtime.block_on(verb.run(&options));
-        // A compile that nobody needs any more may still be running.
-        runtime.shutdown_background();
+        // Plugin threads still use it, and a compile that nobody needs any more may be running.
+        std::mem::forget(runtime);
         result
     });
     match result {

@@ -3,7 +3,7 @@
 use std::{borrow::Cow, collections::HashSet};
 
 use anyhow::{Error, Result, anyhow, bail, ensure};
-use wasmtime::component::Component;
+use wasmtime::{Engine, Module, component::Component};
 use wit_component::ComponentEncoder;
 
 use super::{Sandbox, imports::Guest, lower_thread_priority, wit};
@@ -36,7 +36,8 @@ impl Sandbox {
             .start_handler(|_| lower_thread_priority(5))
             .build()?;
         let component = threads.install(|| {
-            Component::from_binary(&self.engine, &as_component(wasm)?).map_err(|error| unreadable(error.into()))
+            Component::from_binary(&self.engine, &as_component(&self.engine, wasm)?)
+                .map_err(|error| unreadable(error.into()))
         })?;
         let code = self.link(&component, version)?;
         if let Some(cache) = &self.cache {
@@ -74,12 +75,14 @@ impl Sandbox {
 }
 
 /// Wraps a core module, such as Rust builds with wit-bindgen, and leaves a component as it is.
-fn as_component(wasm: &[u8]) -> Result<Cow<'_, [u8]>> {
+fn as_component<'a>(engine: &Engine, wasm: &'a [u8]) -> Result<Cow<'a, [u8]>> {
     ensure!(!wasm.is_empty(), "the file is empty");
     ensure!(wasm.starts_with(MAGIC), "it is not WebAssembly");
     if !wasm.starts_with(CORE_MODULE) {
         return Ok(wasm.into());
     }
+    // The encoder panics on a module that is cut short.
+    Module::validate(engine, wasm).map_err(|error| unreadable(error.into()))?;
     let wrapped = ComponentEncoder::default().module(wasm).and_then(|mut encoder| encoder.encode());
     wrapped.map(Cow::Owned).map_err(|error| {
         let chain = format!("{error:#}");

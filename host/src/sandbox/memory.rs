@@ -100,6 +100,11 @@ impl ResourceLimiterAsync for Memory {
         self.grow(desired - current).await
     }
 
+    /// The system's refusal is no fault of the guest's, which would take it for its own limit.
+    fn memory_grow_failed(&mut self, error: wasmtime::Error) -> Result<()> {
+        if error.is::<rustix::io::Errno>() { Err(error) } else { Ok(()) }
+    }
+
     async fn table_growing(&mut self, current: usize, desired: usize, _maximum: Option<usize>) -> Result<bool> {
         self.grow((desired - current).saturating_mul(size_of::<usize>())).await
     }

@@ -84,7 +84,7 @@ impl Sandbox {
         config.epoch_interruption(true).concurrency_support(false).native_unwind_info(false);
         if getrlimit(Resource::As).current.is_some() {
             // Under `ulimit -v`, pay for bounds checks in place of 4 GiB of address space a memory.
-            config.memory_reservation(0).memory_reservation_for_growth(4 << 20).memory_guard_size(64 << 10);
+            config.memory_reservation(0).memory_reservation_for_growth(16 << 20).memory_guard_size(64 << 10);
         }
         let engine = Engine::new(&config)?;
 

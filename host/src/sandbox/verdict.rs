@@ -81,7 +81,10 @@ pub(super) fn judge(error: &wasmtime::Error, config: &PluginConfig, last_words: 
             (Cause::Limit, format!("the call handed the host a value of more than {limit}"))
         }
         _ if error.is::<rustix::io::Errno>() => {
-            return Err(anyhow!("{}: lower limits.memory, or raise `ulimit -v`", error.root_cause()));
+            return Err(anyhow!(
+                "{}: raise `ulimit -v`, or lower limits.memory or the plugin's memory",
+                error.root_cause()
+            ));
         }
         _ => (Cause::Trap, format!("{}\n{last_words}", error.root_cause()).trim_end().to_owned()),
     };

@@ -168,7 +168,10 @@ impl<'a> Apply<'a> {
         let mut delete = self.db.prepare_cached(
             "DELETE FROM cells WHERE plugin = ? AND kind = ? AND tenant = ? AND key = ? AND name = ?",
         )?;
-        for (&(plugin, cell), value) in &self.cells {
+        // In the table's own order, each page is found and written once.
+        let mut cells: Vec<_> = self.cells.iter().collect();
+        cells.sort_unstable_by_key(|(place, _)| *place);
+        for (&(plugin, cell), value) in cells {
             let (plugin, kind, tenant, key, name) =
                 (&**plugin, cell.kind as u8, &*cell.tenant, &*cell.key, &*cell.name);
             match value {

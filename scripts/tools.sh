@@ -1,0 +1,68 @@
+# Finds or installs what the other scripts need. Source it from the repository's root.
+# shellcheck shell=bash
+
+TOOLS=${ANDON_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/andon}
+TARGET=$(realpath -m "${CARGO_TARGET_DIR:-target}")
+WASM=wasm32-unknown-unknown
+
+# Prints the folder of a conda-forge environment with these packages, creating it the first time.
+conda_env() {
+    local folder=$TOOLS/$1
+    shift
+    if [[ ! -e $folder/.complete ]]; then
+        if ! command -v micromamba >/dev/null; then
+            echo "micromamba is needed to install $*: see https://mamba.readthedocs.io" >&2
+            return 1
+        fi
+        echo "installing $*" >&2
+        rm -rf "$folder"
+        micromamba create --quiet --yes --prefix "$folder" --override-channels -c conda-forge "$@" >&2 || return
+        touch "$folder/.complete"
+    fi
+    echo "$folder"
+}
+
+# Runs cargo with a toolchain that has the WebAssembly target.
+wasm_cargo() {
+    if [[ -d $(rustc --print target-libdir --target $WASM) ]]; then
+        cargo "$@"
+    elif command -v micromamba >/dev/null; then
+        local rust
+        rust=$(conda_env rust-1.96.0 rust=1.96.0 rust-std-$WASM=1.96.0) || return
+        PATH=$rust/bin:$PATH cargo "$@"
+    else
+        rustup target add $WASM && cargo "$@"
+    fi
+}
+
+# Builds the plugins in these crate folders, and puts each into the folder $1 as NAME.wasm.
+build_plugins() {
+    local into=$1 crate packages=()
+    shift
+    for crate; do packages+=(--package "$(basename "$crate")"); done
+    wasm_cargo build --quiet --locked --profile plugin --target $WASM --target-dir "$TARGET/wasm" \
+        "${packages[@]}" ${FEATURES:+--features "$FEATURES"} || return
+    mkdir -p "$into"
+    for crate; do
+        crate=$(basename "$crate")
+        cp "$TARGET/wasm/$WASM/plugin/${crate//-/_}.wasm" "$into/.$crate.partial"
+        mv "$into/.$crate.partial" "$into/$crate.wasm"
+    done
+}
+
+rabbitmq() {
+    conda_env "rabbitmq-$1" "rabbitmq-server=$1"
+}
+
+python_tools() {
+    conda_env python-tools-1 python=3.12 pip pika ruff mypy shellcheck
+}
+
+# Builds the host ($1: debug or release) and the plugins, and tells tests/rig where everything is.
+prepare_rig() {
+    export ANDON_TEST_BIN=$TARGET/$1/andon ANDON_TEST_PLUGINS=$TARGET/plugins ANDON_TEST_RABBITMQ ANDON_TEST_PYTHON
+    ANDON_TEST_RABBITMQ=${ANDON_TEST_RABBITMQ:-$(rabbitmq 4.2.5)}
+    ANDON_TEST_PYTHON=$(python_tools)/bin/python
+    build_plugins "$ANDON_TEST_PLUGINS" plugins/*/ tests/guests/*/
+    cargo build --workspace --locked --bins --profile "${1/debug/dev}"
+}

@@ -1,0 +1,42 @@
+//! Andon's promises, one file each, tested on the real binary, store and broker.
+
+mod api;
+mod breaker;
+mod broker;
+mod chaos;
+mod cli;
+mod config;
+mod dead_letters;
+mod effects;
+mod envelope;
+mod examples;
+mod isolation;
+mod order;
+mod reload;
+mod rollback;
+mod sandbox;
+mod store;
+
+use rig::*;
+
+/// `each` events for each of `keys` keys, with the keys taking turns and `n` rising from `first`.
+fn rounds(keys: u64, first: u64, each: u64) -> impl Iterator<Item = Value> {
+    (first..first + each).flat_map(move |n| (0..keys).map(move |key| event(&format!("k{key}"), n)))
+}
+
+/// Runs `during` while rounds of events on 50 keys arrive over HTTP, and expects `counter` to have counted them all.
+async fn under_load(rig: &Rig, during: impl Future<Output = ()>) {
+    let (done, mut sent) = (std::cell::Cell::new(false), 0);
+    let load = async {
+        while !done.get() || sent == 0 {
+            rig.publish(rounds(50, sent, 1)).await;
+            sent += 1;
+            tokio::time::sleep(std::time::Duration::from_millis(10)).await;
+        }
+    };
+    tokio::join!(load, async {
+        during.await;
+        done.set(true);
+    });
+    rig.expect_counts("counter", 50, sent).await;
+}
