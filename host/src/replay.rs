@@ -54,14 +54,19 @@ pub async fn run(host: &Host, mut request: Request, abandoned: impl Fn() -> bool
         _ => Duration::ZERO,
     };
     let rows = (BURST.div_duration_f64(interval) as usize).clamp(1, PAGE_ROWS);
-    let last_id = pipeline.store.blocking(|store| store.last_dead_id()).await?;
+    let filter = request.filter.clone();
+    let search = Arc::new(pipeline.store.blocking(|store| store.search_dead(filter)).await?);
     let (mut tally, mut after) = (Tally::default(), 0);
 
     while !abandoned() {
         let edits = pipeline.lock_edits().await;
-        let filter = request.filter.clone();
-        let mut letters = pipeline.store.blocking(move |store| store.dead(&filter, Page { after, rows })).await?;
-        letters.retain(|letter| letter.id <= last_id);
+        let search = search.clone();
+        let read = pipeline.store.blocking(move |store| {
+            let letters = store.dead(&search, Page { after, rows })?;
+            let more = letters.last().map(|last| store.dead(&search, Page { after: last.id, rows: 1 })).transpose()?;
+            Ok((letters, more.is_some_and(|more| !more.is_empty())))
+        });
+        let (letters, more) = read.await?;
         let Some(last) = letters.last() else { break };
         after = last.id;
 
@@ -75,7 +80,7 @@ pub async fn run(host: &Host, mut request: Request, abandoned: impl Fn() -> bool
             pipeline.submit(batch).await?;
         }
         drop(edits);
-        if after < last_id && !interval.is_zero() {
+        if more && !interval.is_zero() {
             tokio::time::sleep_until(began + interval.saturating_mul(tally.done as u32)).await;
         }
     }

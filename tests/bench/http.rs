@@ -21,7 +21,7 @@ pub fn database(folder: &tempfile::TempDir, schema: &str) -> rusqlite::Connectio
 fn insert_uids() -> f64 {
     let folder = tempfile::tempdir().unwrap();
     let mut db = database(&folder, "CREATE TABLE seen (uid TEXT PRIMARY KEY) WITHOUT ROWID");
-    let uids: Vec<_> = (0..STANDARD.events).map(|_| uuid::Uuid::new_v4().to_string()).collect();
+    let uids: Vec<_> = (0..100_000).map(|_| uuid::Uuid::new_v4().to_string()).collect();
     let began = Instant::now();
     for batch in uids.chunks(512) {
         let transaction = db.transaction().unwrap();
@@ -41,7 +41,7 @@ pub async fn bulk() {
         [one, STANDARD.bulk(&setup.start().await, &plugins).await, insert_uids()]
     })
     .await;
-    let baseline = ("a bare loop that inserts the uids into SQLite, 512 a commit", bare);
+    let baseline = ("a bare loop that inserts 100,000 uids into SQLite, 512 a commit", bare);
     table::ratio("HTTP in bulk", one, baseline, Some(1.5));
     table::ratio("HTTP in bulk, three plugins", three, baseline, Some(1.0));
 }

@@ -41,31 +41,35 @@ pub async fn slow() {
 pub async fn neighbours() {
     let web = Web::start().await;
     let hang = format!("{{ get = \"{}/silent\" }}", web.url);
-    // They subscribe to the same events, so each event is also parked three times.
-    let crowded = async |open: bool| {
-        let policy = if open { "breaker = 1" } else { "breaker = 0" };
+    let crowded = async |open: bool, module: u16| {
+        let policy = format!("breaker = {}\nsettings.modules = [{module}]", u8::from(open));
         let acts = [("spin", "\"spin\""), ("hog", "\"hog\""), ("hang", &hang)];
         let setup = acts.iter().fold(Rig::setup().plugin("counter", "counter", ""), |setup, (name, act)| {
-            setup.plugin(name, "puppet", &format!("{}{policy}\nsettings.do = [{act}]", web.grant()))
+            setup.plugin(name, "puppet", &format!("{}{policy}\ntimeout = \"2s\"\nsettings.do = [{act}]", web.grant()))
         });
         let rig = setup.start().await;
-        STANDARD.of(if open { 1 } else { 1000 }).bulk(&rig, &["counter"]).await;
+        let trouble = (0..if open { 1 } else { 1000 })
+            .map(|key| event(&format!("k{key}"), 0).with("event_id", format!("{module}:1")));
+        rig.publish(trouble).await;
         for (name, _) in acts.iter().filter(|_| open) {
             rig.until_plugin(name, "status", "breaker_open").await;
         }
         rig
     };
-    for (open, state) in [(true, "open"), (false, "closed")] {
+    for (open, module, case) in [
+        (true, 2, "Beside plugins that spin, take all memory and hang, breakers open"),
+        (false, 2, "The same, breakers closed"),
+        (true, 1, "The same, breakers open, with every event also waiting for all three"),
+    ] {
         let [rate, alone, p99] = medians(async || {
-            let rig = crowded(open).await;
-            let p99 = percentile(load(rig.port, "counter", 64, 5000, Some(1000.0)).await.1, 99);
+            let rig = crowded(open, module).await;
+            let p99 = percentile(load(rig.port, "counter", 64, 3000, Some(1000.0)).await.1, 99);
             let rate = STANDARD.bulk(&rig, &["counter"]).await;
             drop(rig);
             [rate, STANDARD.bulk_rate().await, p99]
         })
         .await;
-        let case = format!("Beside plugins that spin, take all memory and hang, breakers {state}");
-        table::ratio(&case, rate, ("alone", alone), Some(0.4));
+        table::ratio(case, rate, ("alone", alone), Some(0.4));
         table::under("The same at 1,000/s, p99", p99, "ms", "", 25.0);
     }
 }

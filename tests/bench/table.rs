@@ -7,6 +7,7 @@ use std::{
 
 use rig::Rig;
 
+/// `ANDON_BENCH_RUNS=1` gives a quick look.
 const RUNS: usize = 3;
 
 /// The highest peak of any host since the last row.
@@ -19,7 +20,7 @@ pub fn note_memory(rig: &Rig) {
 /// The median of each figure that `run` gives. Figures to be compared come from one `run`, so they take turns.
 pub async fn medians<const N: usize>(mut run: impl AsyncFnMut() -> [f64; N]) -> [f64; N] {
     let mut runs = Vec::new();
-    for _ in 0..RUNS {
+    for _ in 0..std::env::var("ANDON_BENCH_RUNS").map_or(RUNS, |runs| runs.parse().unwrap()) {
         runs.push(run().await);
     }
     std::array::from_fn(|figure| percentile(runs.iter().map(|run| run[figure]).collect(), 50))

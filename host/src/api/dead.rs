@@ -127,8 +127,9 @@ pub(super) struct DeadDetail {
 pub(super) async fn list(State(host): App, Query(ask): Query<Ask>) -> Answer<List<DeadItem>> {
     let filter = ask.filter()?;
     let list = host.pipeline.store.blocking(move |store| {
+        let search = store.search_dead(filter)?;
         let read = |last: Option<&DeadLetter>, rows| {
-            store.dead(&filter, Page { after: last.map_or(ask.after, |letter| letter.id), rows })
+            store.dead(&search, Page { after: last.map_or(ask.after, |letter| letter.id), rows })
         };
         page(ask.limit, read, |letter| letter.id.to_string(), |letter| DeadItem::from(&letter))
     });
@@ -137,8 +138,7 @@ pub(super) async fn list(State(host): App, Query(ask): Query<Ask>) -> Answer<Lis
 
 pub(super) async fn show(State(host): App, id: Result<Path<Seq>, PathRejection>) -> Answer<DeadDetail> {
     let Path(id) = id?;
-    let filter = DeadFilter { ids: Some(vec![id]), ..DeadFilter::default() };
-    let found = host.pipeline.store.blocking(move |store| store.dead(&filter, Page { after: 0, rows: 1 })).await?.pop();
+    let found = host.pipeline.store.blocking(move |store| store.dead_letter(id)).await?;
     let letter = found.ok_or_else(|| Refusal::new(StatusCode::NOT_FOUND, format!("there is no dead letter {id}")))?;
     let message = match &letter.payload {
         Payload::Event(_) => None,

@@ -74,10 +74,9 @@ pub(super) async fn trace(
     let Path(uid) = uid?;
     let (filter, wanted) =
         (DeadFilter { uid: Some(uid.clone()), tenant: tenant.clone(), ..DeadFilter::default() }, uid.clone());
-    let read = host
-        .pipeline
-        .store
-        .blocking(move |store| Ok((store.history(&wanted)?, store.dead(&filter, Page { after: 0, rows: 1000 })?)));
+    let read = host.pipeline.store.blocking(move |store| {
+        Ok((store.history(&wanted)?, store.dead(&store.search_dead(filter)?, Page { after: 0, rows: 1000 })?))
+    });
     let (mut records, dead) = read.await?;
     records.retain(|record| tenant.as_ref().is_none_or(|tenant| *tenant == record.tenant));
     if records.is_empty() && dead.is_empty() {

@@ -9,27 +9,26 @@ use anyhow::{Error, Result, bail};
 use futures_util::{StreamExt, stream};
 use lapin::{
     Channel, Consumer,
-    message::Delivery,
     options::{BasicAckOptions, BasicCancelOptions, BasicConsumeOptions, BasicQosOptions, QueueBindOptions},
-    types::{AMQPValue, FieldTable, ShortString},
+    types::{AMQPValue, FieldTable},
 };
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
 use super::{
     Attempts, Broker, DEPTH_HEADER, LinkState, Role,
+    frames::Delivery,
     link::{Link, promptly},
     topology::{exists, routing_key, short},
 };
 use crate::{
-    event::{Body, Destination, Envelope, Subscription, now_ms},
+    event::{Destination, Envelope, Subscription, now_ms},
     pipeline::{Arrival, Batch, Gate, Route},
     store::{Cause, Failure, Source, Target},
 };
 
 /// The most that quorum queues are documented to allow.
 const PREFETCH: u16 = 2000;
-const BATCH_DELIVERIES: usize = 256;
 
 pub(super) struct Consume {
     broker: Arc<Broker>,
@@ -82,7 +81,8 @@ impl Consume {
         let (mut broadcasts, is_broadcast) = (pipeline.broadcasts(), self.source == Destination::Broadcast);
         let catalogue = config.borrow().envelope.catalogue.clone();
         let dead_queue = promptly(topology.declare_queue(&link.connection, &self.source, &catalogue)).await?;
-        let (channel, consumer) = promptly(subscribe(link, queue)).await?;
+        let subscribed = promptly(subscribe(link, queue)).await?;
+        let channel = subscribed.channel.clone();
         let mut bound = BTreeSet::new();
         let mut bind = async |wanted: BTreeSet<Subscription>| {
             let (queue, exchange) = (short(queue)?, short(&topology.exchange())?);
@@ -110,7 +110,7 @@ impl Consume {
                 () = self.ending() => Ok(()),
             }
         };
-        let feeds = async { tokio::try_join!(self.feed(link, (channel.clone(), consumer), false), dead_feed) };
+        let feeds = async { tokio::try_join!(self.feed(link, subscribed, false), dead_feed) };
         let follow_subscriptions = async {
             loop {
                 let wanted = broadcasts.borrow_and_update().clone();
@@ -132,8 +132,9 @@ impl Consume {
         self.attempts.stop.run_until_cancelled(gate.wait_for(|gate| *gate != Gate::Open)).await;
     }
 
-    async fn feed(&self, link: &Link, (channel, consumer): (Channel, Consumer), dead_lettered: bool) -> Result<()> {
+    async fn feed(&self, link: &Link, subscribed: Subscribed, dead_lettered: bool) -> Result<()> {
         let Broker { pipeline, config, .. } = &*self.broker;
+        let Subscribed { channel, consumer, mut deliveries } = subscribed;
         let (tag, ending) = (consumer.tag(), CancellationToken::new());
         let (to_ack, mut submitted) = mpsc::unbounded_channel();
 
@@ -144,18 +145,24 @@ impl Consume {
             Ok(channel.basic_cancel(tag, BasicCancelOptions::default()).await?)
         };
         let read = async {
-            let (mut chunks, to_ack) = (consumer.ready_chunks(BATCH_DELIVERIES), to_ack);
-            while let Some(chunk) = chunks.next().await {
+            let (mut consumer, to_ack) = (consumer, to_ack);
+            let submit = |chunk: Vec<Delivery>| {
                 let (config, mut batch) = (config.borrow().clone(), Batch::default());
                 let (mut last_tag, mut bytes, arrival_ms) = (0, 0, now_ms());
+                batch.arrivals.reserve(chunk.len());
                 for delivery in chunk {
-                    let delivery = delivery?;
-                    (last_tag, bytes) = (delivery.delivery_tag, bytes + delivery.data.len() as u64);
+                    (last_tag, bytes) = (delivery.tag, bytes + delivery.body.bytes.len() as u64);
                     add(&mut batch, delivery, &config.envelope, arrival_ms, dead_lettered);
                 }
                 let _ = to_ack.send((pipeline.submit(batch), last_tag, bytes));
-                tokio::task::consume_budget().await;
+            };
+            loop {
+                tokio::select! {
+                    Some(chunk) = deliveries.recv() => submit(chunk),
+                    end = consumer.next() => break end.transpose().map(drop)?,
+                }
             }
+            std::iter::from_fn(|| deliveries.try_recv().ok()).for_each(submit);
             if !ending.is_cancelled() {
                 bail!("the broker cancelled the consumer, as it does when a queue is deleted");
             }
@@ -180,24 +187,24 @@ impl Consume {
     }
 }
 
-async fn subscribe(link: &Link, queue: &str) -> Result<(Channel, Consumer)> {
+struct Subscribed {
+    channel: Channel,
+    consumer: Consumer,
+    deliveries: mpsc::UnboundedReceiver<Vec<Delivery>>,
+}
+
+async fn subscribe(link: &Link, queue: &str) -> Result<Subscribed> {
     let channel = link.connection.create_channel().await?;
+    let deliveries = link.deliveries(channel.id());
     channel.basic_qos(PREFETCH, BasicQosOptions::default()).await?;
     let consumer =
         channel.basic_consume(short(queue)?, "".into(), BasicConsumeOptions::default(), FieldTable::default()).await?;
-    Ok((channel, consumer))
+    Ok(Subscribed { channel, consumer, deliveries })
 }
 
 fn add(batch: &mut Batch, delivery: Delivery, envelope: &Envelope, arrival_ms: i64, dead_lettered: bool) {
-    let Delivery { data, properties, .. } = delivery;
-    let text = |property: &Option<ShortString>| property.as_ref().map(ToString::to_string);
-    let header = |name: &str| properties.headers().as_ref()?.inner().get(name);
-    let body = Body {
-        bytes: data.into(),
-        content_type: text(properties.content_type()),
-        content_encoding: text(properties.content_encoding()),
-        message_id: text(properties.message_id()),
-    };
+    let Delivery { body, headers, .. } = delivery;
+    let header = |name: &str| headers.inner().get(name);
     let mut decoded = match envelope.decode(&body, arrival_ms) {
         Ok(decoded) => decoded,
         Err(error) => return batch.unreadable.push((body, Failure::new(Cause::Unreadable, format!("{error:#}")))),

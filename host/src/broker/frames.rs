@@ -1,96 +1,121 @@
-//! Mends the AMQP frames that RabbitMQ passes on and lapin cannot parse.
+//! Takes deliveries out of the broker's stream, and passes every other frame on to lapin.
 //!
-//! Producers put bytes that are not UTF-8 into ids, header names and routing keys. Left as they are,
-//! one such message would end the connection on every delivery, and block its queue for ever.
+//! Reading only what Andon uses is several times cheaper than lapin's parsing. It also survives the
+//! bytes that are not UTF-8 which producers put into ids and header names: lapin drops the connection
+//! over those, on every delivery, so one such message would block its queue for ever.
 
 use anyhow::{Context, Result, ensure};
-use bytes::{Buf, BytesMut};
-use lapin::types::parsing::parse_field_table;
+use lapin::types::{FieldTable, parsing::parse_field_table};
 use xxhash_rust::xxh3::xxh3_128;
+
+use crate::event::Body;
 
 const METHOD: u8 = 1;
 const CONTENT_HEADER: u8 = 2;
-const FRAME_END: u8 = 0xCE;
+const BODY: u8 = 3;
+pub(super) const HEARTBEAT: [u8; 8] = [8, 0, 0, 0, 0, 0, 0, 0xCE];
 const MAX_FRAME_BYTES: usize = 64 << 20;
 const BASIC_DELIVER: [u8; 4] = [0, 60, 0, 60];
 
-#[derive(Clone, Copy)]
-enum Part {
-    Text,
-    Table,
-    Fixed(usize),
+#[derive(Default)]
+pub(super) struct Delivery {
+    pub channel: u16,
+    pub tag: u64,
+    pub body: Body,
+    pub headers: FieldTable,
 }
-use Part::{Fixed, Table, Text};
 
-/// Method, consumer tag, delivery tag and flag, exchange, routing key.
-const DELIVER: [Part; 5] = [Fixed(4), Text, Fixed(9), Text, Text];
-/// The properties of a message, from the highest flag down.
-const PROPERTIES: [Part; 14] =
-    [Text, Text, Table, Fixed(1), Fixed(1), Text, Text, Text, Text, Fixed(8), Text, Text, Text, Text];
+/// A delivery whose frames are still coming.
+#[derive(Default)]
+struct Partial {
+    delivery: Delivery,
+    size: usize,
+    bytes: Vec<u8>,
+}
 
 #[derive(Default)]
-pub(super) struct Mender {
-    /// Of all messages announced so far.
-    pub body_bytes: u64,
-    pub largest_body_bytes: u64,
+pub(super) struct Splitter {
+    /// At most one for each channel.
+    partial: Vec<Partial>,
+    pub deliveries: Vec<Delivery>,
+    pub other_frames: Vec<u8>,
 }
 
-impl Mender {
-    /// Moves each whole frame from `raw` to `mended`.
-    pub(super) fn pass(&mut self, raw: &mut BytesMut, mended: &mut Vec<u8>) -> Result<()> {
-        while let Some((head @ [kind, _, _, size @ ..], rest)) = raw.split_first_chunk::<7>() {
+impl Splitter {
+    /// Returns how many bytes were whole frames.
+    pub(super) fn split(&mut self, bytes: &[u8]) -> Result<usize> {
+        let mut rest = bytes;
+        while let Some(&[kind, high, low, ref size @ ..]) = rest.first_chunk::<7>() {
             let size = u32::from_be_bytes(*size) as usize;
             ensure!(
-                size <= MAX_FRAME_BYTES && *kind <= 8,
+                size <= MAX_FRAME_BYTES && kind <= HEARTBEAT[0],
                 "the server does not speak AMQP 0-9-1; is it amqps, or another port?"
             );
-            let Some(payload) = rest.get(..=size).map(|frame| &frame[..size]) else { break };
-
-            mended.extend_from_slice(head);
-            let start = mended.len();
-            match *kind {
-                METHOD if payload.starts_with(&BASIC_DELIVER) => copy(DELIVER.into_iter(), payload, mended),
-                CONTENT_HEADER => self.header(payload, mended),
-                _ => {
-                    mended.extend_from_slice(payload);
-                    Some(())
-                }
-            }
-            .context("the broker sent a frame that is cut short")?;
-            let mended_size = (mended.len() - start) as u32;
-            mended[start - 4..start].copy_from_slice(&mended_size.to_be_bytes());
-            mended.push(FRAME_END);
-            raw.advance(size + 8);
+            let Some(frame) = rest.split_off(..size + 8) else { break };
+            self.frame(kind, u16::from_be_bytes([high, low]), frame)
+                .context("the broker sent a frame that is cut short")?;
         }
-        Ok(())
+        Ok(bytes.len() - rest.len())
     }
 
-    fn header(&mut self, payload: &[u8], mended: &mut Vec<u8>) -> Option<()> {
-        let [_class, _, _weight, _, size @ .., high, low] = payload.first_chunk::<14>()?;
-        let (size, flags) = (u64::from_be_bytes(*size), u16::from_be_bytes([*high, *low]));
-        self.body_bytes += size;
-        self.largest_body_bytes = self.largest_body_bytes.max(size);
-        let present = (0..).zip(PROPERTIES).filter(|(place, _)| flags & 0x8000 >> place != 0).map(|(_, part)| part);
-        copy([Fixed(14)].into_iter().chain(present), payload, mended)
+    fn frame(&mut self, kind: u8, channel: u16, frame: &[u8]) -> Option<()> {
+        let mut payload = &frame[7..frame.len() - 1];
+        match (kind, self.partial.iter().position(|partial| partial.delivery.channel == channel)) {
+            (METHOD, _) if payload.starts_with(&BASIC_DELIVER) => {
+                payload.split_off(..BASIC_DELIVER.len())?;
+                let (_consumer, tag) = (short(&mut payload)?, u64::from_be_bytes(*payload.first_chunk()?));
+                self.partial
+                    .push(Partial { delivery: Delivery { channel, tag, ..Delivery::default() }, ..Partial::default() });
+            }
+            (CONTENT_HEADER | BODY, Some(index)) => {
+                let partial = &mut self.partial[index];
+                match kind {
+                    BODY => partial.bytes.extend_from_slice(payload),
+                    _ => partial.read_header(payload)?,
+                }
+                if partial.bytes.len() >= partial.size {
+                    let Partial { mut delivery, bytes, .. } = self.partial.swap_remove(index);
+                    delivery.body.bytes = bytes.into();
+                    self.deliveries.push(delivery);
+                }
+            }
+            _ => self.other_frames.extend_from_slice(frame),
+        }
+        Some(())
     }
 }
 
-fn copy(parts: impl Iterator<Item = Part>, mut payload: &[u8], mended: &mut Vec<u8>) -> Option<()> {
-    for part in parts {
-        let length = match part {
-            Text => 1 + usize::from(*payload.first()?),
-            Table => 4 + u32::from_be_bytes(*payload.first_chunk()?) as usize,
-            Fixed(length) => length,
-        };
-        let bytes = payload.split_off(..length)?;
-        match part {
-            // A message id may be the event's uid, so different bytes must stay different.
-            Text if str::from_utf8(&bytes[1..]).is_err() => {
-                mended.extend(format!("\x20{:032x}", xxh3_128(bytes)).bytes())
+impl Partial {
+    fn read_header(&mut self, payload: &[u8]) -> Option<()> {
+        let (&[_class, _, _weight, _, ref size @ .., high, low], mut rest) = payload.split_first_chunk::<14>()?;
+        self.size = u64::from_be_bytes(*size).try_into().ok()?;
+        self.bytes.reserve_exact(self.size.min(MAX_FRAME_BYTES));
+
+        // The properties follow in order, each if its flag is set. The message id is the last that is used.
+        let (Delivery { body, headers, .. }, flags) = (&mut self.delivery, u16::from_be_bytes([high, low]));
+        for property in (0..=8).filter(|property| flags & 0x8000 >> property != 0) {
+            match property {
+                0 => body.content_type = Some(text(short(&mut rest)?)),
+                1 => body.content_encoding = Some(text(short(&mut rest)?)),
+                2 => {
+                    let table = rest.split_off(..4 + u32::from_be_bytes(*rest.first_chunk()?) as usize)?;
+                    *headers = parse_field_table(table).map(|(_, table)| table).unwrap_or_default();
+                }
+                3 | 4 => _ = rest.split_off_first()?,
+                5..=7 => _ = short(&mut rest)?,
+                _ => body.message_id = Some(text(short(&mut rest)?)),
             }
-            Table if parse_field_table(bytes).is_err() => mended.extend([0; 4]),
-            _ => mended.extend_from_slice(bytes),
         }
+        Some(())
     }
-    Some(())
+}
+
+fn short<'a>(bytes: &mut &'a [u8]) -> Option<&'a [u8]> {
+    let length = usize::from(*bytes.split_off_first()?);
+    bytes.split_off(..length)
+}
+
+/// A message id may be the event's uid, so different bytes must stay different.
+fn text(bytes: &[u8]) -> String {
+    str::from_utf8(bytes).map_or_else(|_| format!("{:032x}", xxh3_128(bytes)), str::to_owned)
 }

@@ -1,15 +1,21 @@
 //! One connection to the broker.
 //!
-//! lapin talks to a local socket, and a pump carries the bytes on. That lets Andon mend the frames
-//! that lapin would drop the connection over, and stop reading while too much is uncommitted:
-//! prefetch counts messages, and lapin buffers them whatever their size.
+//! lapin talks to a local socket, and a pump carries the bytes on, all but the deliveries, which it hands
+//! straight to their consumer. It stops reading while too much is uncommitted, since prefetch counts
+//! messages whatever their size.
 
-use std::{os::fd::OwnedFd, time::Duration};
+use std::{
+    os::fd::OwnedFd,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use anyhow::{Context, Error, Result, anyhow, ensure};
 use async_compat::CompatExt;
-use bytes::BytesMut;
-use futures_util::StreamExt;
+use futures_util::{
+    AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, StreamExt,
+    io::{BufReader, copy_buf},
+};
 use lapin::{
     AsyncTcpStream, Connection, ConnectionProperties, Event,
     tcp::{AMQPUriTcpExt, TLSConfig},
@@ -17,20 +23,23 @@ use lapin::{
 };
 use parking_lot::Mutex;
 use tokio::{
-    io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
     net::{TcpStream, UnixStream},
-    sync::watch,
+    sync::{mpsc, watch},
     task::{JoinError, JoinSet},
     time::timeout,
 };
 
-use super::frames::Mender;
+use super::frames::{Delivery, HEARTBEAT, Splitter};
 
 const ANSWER_WITHIN: Duration = Duration::from_secs(10);
 const CLOSE_WITHIN: Duration = Duration::from_secs(2);
 /// Message bodies that may be delivered and not yet committed.
 const MAX_HELD_BYTES: u64 = 16 << 20;
-const READ_BYTES: usize = 128 << 10;
+const READ_BYTES: usize = 256 << 10;
+const REASSURE_EVERY: Duration = Duration::from_millis(250);
+
+/// Who takes each channel's deliveries.
+type Consumers = Arc<Mutex<Vec<(u16, mpsc::UnboundedSender<Vec<Delivery>>)>>>;
 
 pub(super) struct Endpoints {
     pub uris: Vec<AMQPUri>,
@@ -41,6 +50,7 @@ pub(super) struct Link {
     pub connection: Connection,
     /// The bytes of all bodies that have been committed.
     pub released: watch::Sender<u64>,
+    consumers: Consumers,
     pump: tokio::sync::Mutex<JoinSet<Result<()>>>,
 }
 
@@ -55,14 +65,14 @@ impl Endpoints {
     async fn open(&self, uri: &AMQPUri, label: String) -> Result<Link> {
         let runtime = async_rs::Runtime::tokio_current();
         let tls = TLSConfig { identity: None, cert_chain: self.ca_pem.as_deref() };
-        let remote = uri.connect_with_config_async(tls, &runtime).await?.compat();
+        let remote = uri.connect_with_config_async(tls, &runtime).await?;
 
         let (near, far) = UnixStream::pair()?;
         // lapin asks for a TCP stream, but only reads and writes it.
         let near = TcpStream::from_std(OwnedFd::from(near.into_std()?).into())?;
         let near = Mutex::new(Some(near.compat()));
-        let (released, mut pump) = (watch::Sender::new(0), JoinSet::new());
-        pump.spawn(carry(remote, far, released.subscribe()));
+        let (consumers, released, mut pump) = (Consumers::default(), watch::Sender::new(0), JoinSet::new());
+        pump.spawn(carry(remote, far, consumers.clone(), released.subscribe()));
 
         let once = move |_: AMQPUri, _: async_rs::TokioRuntime| {
             let near = near.lock().take().map(AsyncTcpStream::Plain);
@@ -70,7 +80,7 @@ impl Endpoints {
         };
         let properties = ConnectionProperties::default().with_connection_name(label.into());
         match Connection::connector(uri.clone(), runtime, once, properties).await {
-            Ok(connection) => Ok(Link { connection, released, pump: pump.into() }),
+            Ok(connection) => Ok(Link { connection, released, consumers, pump: pump.into() }),
             Err(error) if error.is_amqp_error() => Err(error.into()),
             // lapin has only seen its local socket close. The pump knows why.
             Err(error) => {
@@ -81,6 +91,13 @@ impl Endpoints {
 }
 
 impl Link {
+    /// Call this before consuming on the channel. lapin's own consumer yields only errors, and its end.
+    pub(super) fn deliveries(&self, channel: u16) -> mpsc::UnboundedReceiver<Vec<Delivery>> {
+        let (consumer, deliveries) = mpsc::unbounded_channel();
+        self.consumers.lock().push((channel, consumer));
+        deliveries
+    }
+
     /// Resolves when the connection is lost. Meanwhile reports why the broker blocks it, or `None` once it no longer does.
     pub(super) async fn lost(&self, blocked: impl Fn(Option<String>)) -> Error {
         let mut events = self.connection.events_listener();
@@ -125,27 +142,42 @@ fn pump_error(ended: Option<Result<Result<()>, JoinError>>) -> Option<Error> {
 
 async fn carry(
     remote: impl AsyncRead + AsyncWrite,
-    mut local: UnixStream,
+    local: UnixStream,
+    consumers: Consumers,
     mut released: watch::Receiver<u64>,
 ) -> Result<()> {
-    let (mut from_broker, mut to_broker) = tokio::io::split(remote);
-    let (from_lapin, mut to_lapin) = local.split();
+    let ((mut from_broker, mut to_broker), (from_lapin, mut to_lapin)) = (remote.split(), local.compat().split());
     let inbound = async {
-        let (mut mender, mut raw, mut mended) = (Mender::default(), BytesMut::new(), Vec::new());
+        let (mut splitter, mut buffer, mut filled) = (Splitter::default(), vec![0; READ_BYTES], 0);
+        let (mut delivered_bytes, mut lapin_heard) = (0, Instant::now());
         loop {
-            raw.reserve(READ_BYTES);
-            ensure!(from_broker.read_buf(&mut raw).await? > 0, "the broker closed the connection");
-            mender.pass(&mut raw, &mut mended)?;
-            to_lapin.write_all(&mended).await?;
-            mended.clear();
-            // Up to two messages, one on each channel, may still be on their way.
-            let allowed = MAX_HELD_BYTES + 2 * mender.largest_body_bytes;
-            released.wait_for(|released| mender.body_bytes <= released + allowed).await?;
+            buffer.resize(buffer.len().max(filled + READ_BYTES / 2), 0);
+            let read = from_broker.read(&mut buffer[filled..]).await?;
+            ensure!(read > 0, "the broker closed the connection");
+            let whole = splitter.split(&buffer[..filled + read])?;
+            buffer.copy_within(whole..filled + read, 0);
+            filled = filled + read - whole;
+
+            // Deliveries first, so that lapin cannot end a consumer ahead of its last one.
+            delivered_bytes += splitter.deliveries.iter().map(|delivery| delivery.body.bytes.len() as u64).sum::<u64>();
+            for (channel, consumer) in consumers.lock().iter() {
+                let own: Vec<_> = splitter.deliveries.extract_if(.., |delivery| delivery.channel == *channel).collect();
+                let _ = (!own.is_empty()).then(|| consumer.send(own));
+            }
+            // A busy broker sends no heartbeats, and lapin sees nothing of what keeps it busy.
+            if lapin_heard.elapsed() > REASSURE_EVERY && !consumers.lock().is_empty() {
+                splitter.other_frames.extend(HEARTBEAT);
+            }
+            if !splitter.other_frames.is_empty() {
+                to_lapin.write_all(&splitter.other_frames).await?;
+                splitter.other_frames.clear();
+                lapin_heard = Instant::now();
+            }
+            released.wait_for(|released| delivered_bytes <= released + MAX_HELD_BYTES).await?;
         }
     };
-    let mut from_lapin = tokio::io::BufReader::with_capacity(READ_BYTES, from_lapin);
     tokio::select! {
         result = inbound => result,
-        result = tokio::io::copy_buf(&mut from_lapin, &mut to_broker) => Ok(result.map(drop)?),
+        result = copy_buf(BufReader::with_capacity(READ_BYTES, from_lapin), &mut to_broker) => Ok(result.map(drop)?),
     }
 }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use tokio::task::spawn_blocking;
 
 use super::{Wanted, folder::Wasm};
 use crate::{
@@ -51,24 +52,18 @@ impl Load {
             "version {} was rolled back; change the file, or accept it",
             wasm.version
         );
-        let bytes = wasm.bytes.clone();
-        Ok(Loaded::File(self.plugin(wasm.version, move || Ok(bytes)).await?, wasm))
+        Ok(Loaded::File(self.plugin(wasm.clone()).await?, wasm))
     }
 
     pub(super) async fn stored(&self, version: Version) -> Result<Arc<Plugin>> {
-        let store = self.store.clone();
-        self.plugin(version, move || store.wasm(version)).await
+        self.plugin(Wasm { version, bytes: self.store.blocking(move |store| store.wasm(version)).await? }).await
     }
 
-    async fn plugin(
-        &self,
-        version: Version,
-        bytes: impl FnOnce() -> Result<bytes::Bytes> + Send + 'static,
-    ) -> Result<Arc<Plugin>> {
-        let compiled =
-            self.serving.as_ref().map(|plugin| &plugin.grants.code).filter(|code| code.version == version).cloned();
-        let sandbox = self.sandbox.clone();
-        let code = move || compiled.map_or_else(|| sandbox.compile(&bytes()?, version), Ok);
+    async fn plugin(&self, wasm: Wasm) -> Result<Arc<Plugin>> {
+        let code = match self.serving.as_ref().map(|plugin| &plugin.grants.code) {
+            Some(code) if code.version == wasm.version => code.clone(),
+            _ => compile(self.sandbox.clone(), wasm).await?,
+        };
         describe(self.name.clone(), self.wanted.clone(), self.account.clone(), code).await.map(Arc::new)
     }
 }
@@ -76,17 +71,17 @@ impl Load {
 /// Loads a plugin's file with no host around it.
 pub async fn load_file(name: Name, wanted: Wanted, sandbox: Arc<Sandbox>) -> Result<Plugin> {
     let wasm = wanted.file.clone().context("there is no such file")?.map_err(|error| anyhow!(error))?;
-    describe(name, wanted, sandbox.account(), move || sandbox.compile(&wasm.bytes, wasm.version)).await
+    describe(name, wanted, sandbox.account(), compile(sandbox, wasm).await?).await
 }
 
-/// Compiling is slow and `describe` may spin, so neither runs on the host's own threads.
-async fn describe(
-    name: Name,
-    wanted: Wanted,
-    account: Arc<Account>,
-    code: impl FnOnce() -> Result<Code> + Send + 'static,
-) -> Result<Plugin> {
+async fn compile(sandbox: Arc<Sandbox>, wasm: Wasm) -> Result<Code> {
+    let turn = sandbox.turn_to_compile(wasm.bytes.len()).await;
+    let compile = move || (sandbox.compile(&wasm.bytes, wasm.version), turn).0;
+    spawn_blocking(compile).await.context("the compiler failed on it")?
+}
+
+/// `describe` may spin, so it does not run on the host's own threads.
+async fn describe(name: Name, wanted: Wanted, account: Arc<Account>, code: Code) -> Result<Plugin> {
     let runtime = tokio::runtime::Handle::current();
-    let load = move || runtime.block_on(Plugin::load(name, code()?, wanted.config, wanted.envelope, account));
-    tokio::task::spawn_blocking(load).await.context("the compiler failed on it")?
+    spawn_blocking(move || runtime.block_on(Plugin::load(name, code, wanted.config, wanted.envelope, account))).await?
 }

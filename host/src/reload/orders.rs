@@ -7,7 +7,7 @@ use super::keeper::Keeper;
 use crate::{
     event::now_ms,
     pipeline::Batch,
-    store::{Change, DeadFilter, Job, Page, PluginRecord, Progress, Record, Seq, Standing, Step, Store},
+    store::{Change, Job, PluginRecord, Progress, Record, Seq, Standing, Step, Store},
 };
 
 #[derive(Clone, Copy, PartialEq, Deserialize)]
@@ -107,9 +107,7 @@ fn pardon(store: &Store, suspects: Vec<Seq>, why: &str) -> Result<Batch> {
         if let Some(job) = store.waiting_job(seq)? {
             batch.changes.push(Change::Postpone { job: Job { progress: Progress::default(), ..job } });
         }
-        for letter in
-            store.dead(&DeadFilter { ids: Some(vec![seq]), ..DeadFilter::default() }, Page { after: 0, rows: 1 })?
-        {
+        if let Some(letter) = store.dead_letter(seq)? {
             let (Some(plugin), Some(event)) = (letter.plugin.clone(), letter.event().cloned()) else { continue };
             let step = Step::Replayed { id: seq, by: "andon".to_owned(), why: why.to_owned(), corrected_as: None };
             batch.history.push(Record::new(&event, now_ms(), step));

@@ -68,7 +68,7 @@ impl Cells {
     }
 
     /// Makes the writes of the plugin's `outcome`th outcome visible to later calls.
-    pub fn apply(&self, writes: &HashMap<Cell, Option<Bytes>>, outcome: u64) {
+    pub fn apply(&self, writes: &[(Cell, Option<Bytes>)], outcome: u64) {
         let mut cache = self.cache.lock();
         for (cell, value) in writes {
             cache.insert(cell, Entry { value: value.clone(), outcome });

@@ -3,6 +3,7 @@
 use std::{borrow::Cow, collections::HashSet};
 
 use anyhow::{Error, Result, anyhow, bail, ensure};
+use tokio::sync::OwnedSemaphorePermit;
 use wasmtime::{Engine, Module, component::Component};
 use wit_component::ComponentEncoder;
 
@@ -12,6 +13,7 @@ use crate::store::Version;
 /// The name of threads whose panic refuses a file and leaves the host running.
 pub const COMPILE_THREAD: &str = "andon-compile";
 
+const SMALL_BYTES: usize = 1 << 20;
 const MAGIC: &[u8] = b"\0asm";
 const CORE_MODULE: &[u8] = b"\0asm\x01\0\0\0";
 const HANDLER: &str = "andon:plugin/handler@";
@@ -26,7 +28,12 @@ pub struct Code {
 }
 
 impl Sandbox {
-    /// Blocks. Each compile has threads of its own, so a small file never queues behind a large one.
+    /// Compiling takes much memory, so only a few files compile at once. Small ones never queue behind large ones.
+    pub async fn turn_to_compile(&self, bytes: usize) -> Option<OwnedSemaphorePermit> {
+        self.compile_turns[usize::from(bytes > SMALL_BYTES)].clone().acquire_owned().await.ok()
+    }
+
+    /// Blocks. Each compile has threads of its own.
     pub fn compile(&self, wasm: &[u8], version: Version) -> Result<Code> {
         if let Some(component) = self.cache.as_ref().and_then(|cache| cache.get(version, &self.engine)) {
             return self.link(&component, version);
@@ -34,6 +41,7 @@ impl Sandbox {
         let threads = rayon::ThreadPoolBuilder::new()
             .thread_name(|_| COMPILE_THREAD.into())
             .start_handler(|_| lower_thread_priority(5))
+            .exit_handler(|_| return_free_memory())
             .build()?;
         let component = threads.install(|| {
             Component::from_binary(&self.engine, &as_component(&self.engine, wasm)?)
@@ -98,6 +106,12 @@ fn as_component<'a>(engine: &Engine, wasm: &'a [u8]) -> Result<Cow<'a, [u8]>> {
             None => unreadable(error),
         }
     })
+}
+
+/// The allocator would keep what the compiler has freed until its next busy spell.
+fn return_free_memory() {
+    // SAFETY: it takes no pointer, and may be called on any thread at any time.
+    unsafe { libmimalloc_sys::mi_collect(true) }
 }
 
 fn unreadable(error: Error) -> Error {

@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use bytesize::ByteSize;
-use foldhash::HashMap;
 
 use super::verdict::Stop;
 use crate::{
@@ -19,7 +18,7 @@ const OVERHEAD_BYTES: usize = 256;
 
 #[derive(Debug, Default)]
 pub struct Effects {
-    pub cells: HashMap<Cell, Option<Bytes>>,
+    pub cells: Vec<(Cell, Option<Bytes>)>,
     pub emits: Vec<Emit>,
     /// Timers and alerts.
     pub changes: Vec<Change>,

@@ -1,12 +1,12 @@
 //! One instance of a plugin, and a call into it.
 
-use std::sync::Arc;
+use std::{pin::pin, sync::Arc};
 
 use anyhow::Result;
 use wasmtime::Store;
 
 use super::{
-    Cells, Effects, Grants, Verdict,
+    Cells, Grants, Verdict,
     effects::MAX_CALL_BYTES,
     imports::Guest,
     meter::Meter,
@@ -89,7 +89,7 @@ impl Instance {
             });
             let (result, last_words) = call.await;
             let guest = self.store.data_mut();
-            let effects = std::mem::take(&mut guest.effects);
+            let effects = guest.take_effects();
             let verdict = match result {
                 Ok(Ok(())) => guest.spend_timer(&event, effects).map(Verdict::Done),
                 Ok(Err(failure)) => Ok(failure.into()),
@@ -113,20 +113,24 @@ impl Instance {
         let Self { store, meter, exports, .. } = self;
         let guest = store.data_mut();
         guest.log.lock().begin(event.clone());
-        (guest.event, guest.effects) = (Some(event), Effects::default());
+        guest.event = Some(event);
         let limit = guest.grants.config.timeout.0;
         store.set_epoch_deadline(1);
 
-        let result = meter
-            .clone()
-            .run(limit, async {
+        let result = {
+            let run = pin!(async {
                 let exports = match exports {
                     Some(exports) => exports,
-                    None => exports.insert(store.data().grants.code.pre.clone().instantiate_async(&mut *store).await?),
+                    // Boxed, so that its size is not carried through every call.
+                    None => {
+                        let pre = store.data().grants.code.pre.clone();
+                        exports.insert(Box::pin(pre.instantiate_async(&mut *store)).await?)
+                    }
                 };
                 call(exports, store).await
-            })
-            .await;
+            });
+            meter.run(limit, run).await
+        };
 
         let guest = store.data_mut();
         guest.event = None;

@@ -5,7 +5,7 @@
 use std::{
     cell::Cell,
     future::poll_fn,
-    pin::{Pin, pin},
+    pin::Pin,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
@@ -61,11 +61,14 @@ impl Meter {
         value
     }
 
-    pub(super) async fn run<T>(self: Arc<Self>, limit: Duration, call: impl Future<Output = Result<T>>) -> Result<T> {
+    pub(super) async fn run<T>(
+        self: &Arc<Self>,
+        limit: Duration,
+        mut call: Pin<&mut impl Future<Output = Result<T>>>,
+    ) -> Result<T> {
         self.ticked.store(false, Relaxed);
         self.expired.store(false, Relaxed);
         let waker = Waker::from(self.clone());
-        let mut call = pin!(call);
         let mut spent = Duration::ZERO;
         let mut waiting_since: Option<Instant> = None;
         let mut alarm: Option<Pin<Box<Sleep>>> = None;

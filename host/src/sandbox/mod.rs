@@ -23,6 +23,7 @@ use std::{
 
 use anyhow::{Result, bail};
 use rustix::process::{Resource, getrlimit};
+use tokio::sync::Semaphore;
 use wasmtime::{Engine, component::Linker};
 
 use self::{cache::Cache, imports::Guest, memory::Budget};
@@ -57,6 +58,8 @@ pub struct Sandbox {
     linker: Linker<Guest>,
     cache: Option<Cache>,
     budget: Arc<Budget>,
+    /// For small files, and for large ones.
+    compile_turns: [Arc<Semaphore>; 2],
 }
 
 /// What a plugin's calls are given and held to.
@@ -95,7 +98,13 @@ impl Sandbox {
             }
         })?;
         let cache = cache_folder.map(|folder| Cache::new(folder, &engine));
-        Ok(Self { linker: imports::linker(&engine)?, engine, cache, budget: Arc::new(Budget::new(memory_bytes)) })
+        Ok(Self {
+            linker: imports::linker(&engine)?,
+            engine,
+            cache,
+            budget: Arc::new(Budget::new(memory_bytes)),
+            compile_turns: [2, 2].map(|turns| Arc::new(Semaphore::new(turns))),
+        })
     }
 
     /// A share of the memory budget, for all versions of one plugin.

@@ -81,9 +81,9 @@ impl Run {
             return Ok(Step::Moved);
         };
         self.pacer.start(plugin.policy.rate);
-        let call = pool.take(&job.event.tenant).handle(job.event.clone(), attempt(&job));
+        let instance = pool.take(&job.event.tenant);
         Ok(Step::Call(Box::pin(async move {
-            let (instance, verdict) = call.await;
+            let (instance, verdict) = instance.handle(job.event.clone(), attempt(&job)).await;
             Ended { ticket, job, plugin, instance, verdict }
         })))
     }

@@ -31,7 +31,7 @@ const ROUND: Duration = Duration::from_millis(1);
 /// How long a halt waits for running calls. The rest are dropped, at no cost to their events.
 const HALT_GRACE: Duration = Duration::from_secs(5);
 /// Outcomes that may await a commit.
-const MAX_UNCOMMITTED_BYTES: u64 = 64 << 20;
+const MAX_UNCOMMITTED_BYTES: u64 = 32 << 20;
 /// A caller is told that its event has to wait if the rate would hold it up for longer than this.
 const RATE_PATIENCE: Duration = Duration::from_secs(1);
 

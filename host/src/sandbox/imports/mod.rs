@@ -13,6 +13,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use bytes::Bytes;
 use bytesize::ByteSize;
+use foldhash::HashMap;
 use parking_lot::Mutex;
 use wasmtime::{
     Engine,
@@ -34,7 +35,9 @@ pub(super) struct Guest {
     pub log: Arc<Mutex<Log>>,
     /// The event being handled.
     pub event: Option<Arc<Event>>,
-    pub effects: Effects,
+    effects: Effects,
+    /// They join the effects when the call ends.
+    writes: HashMap<Cell, Option<Bytes>>,
     /// Made on first use: most guests import none of it.
     wasi: Option<Box<Wasi>>,
 }
@@ -52,7 +55,25 @@ impl Guest {
     pub(super) fn new(grants: Arc<Grants>, cells: Arc<Cells>, meter: Arc<Meter>) -> Self {
         let memory = Memory::new(grants.account.clone(), meter, grants.config.memory.0 as usize);
         let log = Arc::new(Mutex::new(Log::new(grants.name.clone())));
-        Self { grants, cells, memory, log, event: None, effects: Effects::default(), wasi: None }
+        Self {
+            grants,
+            cells,
+            memory,
+            log,
+            event: None,
+            effects: Effects::default(),
+            writes: HashMap::default(),
+            wasi: None,
+        }
+    }
+
+    /// Takes what the call has asked for, and leaves a clean slate.
+    pub(super) fn take_effects(&mut self) -> Effects {
+        let mut effects = std::mem::take(&mut self.effects);
+        effects.cells.reserve_exact(self.writes.len());
+        effects.cells.extend(self.writes.drain());
+        self.writes.shrink_to(16);
+        effects
     }
 
     fn event(&self) -> Result<&Event, Stop> {
@@ -66,7 +87,7 @@ impl Guest {
 
     /// Reads a cell as this call has left it.
     fn read(&self, cell: &Cell) -> Result<Option<Bytes>, Stop> {
-        match self.effects.cells.get(cell) {
+        match self.writes.get(cell) {
             Some(written) => Ok(written.clone()),
             None => self.cells.get(cell).map_err(|error| Stop::Host(format!("{error:#}"))),
         }
@@ -74,7 +95,7 @@ impl Guest {
 
     fn write(&mut self, cell: Cell, value: Option<Bytes>) -> Result<(), Stop> {
         self.effects.charge(value.as_ref().map_or(0, Bytes::len))?;
-        self.effects.cells.insert(cell, value);
+        self.writes.insert(cell, value);
         Ok(())
     }
 

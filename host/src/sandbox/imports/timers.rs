@@ -54,8 +54,9 @@ impl Guest {
     pub(in crate::sandbox) fn spend_timer(&self, event: &Event, mut effects: Effects) -> anyhow::Result<Effects> {
         if let Some(cell) = timer_cell(event)
             && !self.is_stale_timer(event)?
+            && effects.cells.iter().all(|(written, _)| *written != cell)
         {
-            effects.cells.entry(cell).or_insert(None);
+            effects.cells.push((cell, None));
         }
         Ok(effects)
     }

@@ -1,6 +1,8 @@
 //! The embedded store: one SQLite file in WAL mode, synced at every commit, in a folder that one host locks.
 
 mod backup;
+mod cells;
+mod checkpoint;
 mod dead;
 mod filter;
 mod read;
@@ -22,13 +24,14 @@ use parking_lot::Mutex;
 use rusqlite::{Connection, OpenFlags, Row, Rows};
 use serde::{Serialize, de::DeserializeOwned};
 
-use self::uids::Uids;
 pub use self::{backup::backup, read::Counts};
+use self::{cells::CellLog, checkpoint::Checkpointer, uids::Uids};
 use super::Seq;
 use crate::config::Retention;
 
 const FILE: &str = "andon.db";
 const IDLE_READERS: usize = 8;
+const PAGE_BYTES: usize = 4 << 20;
 
 /// Reads what has been committed. Every method blocks.
 #[derive(Clone)]
@@ -38,12 +41,14 @@ struct Shared {
     folder: PathBuf,
     readers: Mutex<Vec<Connection>>,
     uids: Uids,
+    cells: CellLog,
     _lock: File,
 }
 
 /// The one connection that writes.
 pub struct Writer {
     db: Connection,
+    checkpointer: Checkpointer,
     store: Store,
     retention: Retention,
     budget_bytes: u64,
@@ -73,18 +78,21 @@ impl Store {
         db.set_prepared_statement_cache_capacity(64);
         db.execute_batch(
             "PRAGMA page_size = 8192; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;
-             PRAGMA cache_size = -16384; PRAGMA journal_size_limit = 67108864; PRAGMA temp_store = MEMORY;",
+             PRAGMA cache_size = -16384; PRAGMA journal_size_limit = 67108864; PRAGMA temp_store = MEMORY;
+             PRAGMA wal_autocheckpoint = 4000;",
         )?;
         schema::migrate(&mut db)?;
         let (commit_number, last_seq, clock_ms) =
             db.query_one("SELECT * FROM progress", [], |row| Ok((number(row, 0)?, number(row, 1)?, row.get(2)?)))?;
 
         let uids = Uids::load(&db, clock_ms, retention.dedup.ms())?;
-        let store = Self(Arc::new(Shared { folder: folder.to_owned(), readers: Mutex::default(), uids, _lock: lock }));
+        let (cells, checkpointer) = (CellLog::load(&db)?, Checkpointer::start(&folder.join(FILE))?);
+        let store =
+            Self(Arc::new(Shared { folder: folder.to_owned(), readers: Mutex::default(), uids, cells, _lock: lock }));
         let clock_read = Instant::now();
         Ok((
             store.clone(),
-            Writer { db, store, retention, budget_bytes, commit_number, last_seq, clock_ms, clock_read },
+            Writer { db, checkpointer, store, retention, budget_bytes, commit_number, last_seq, clock_ms, clock_read },
         ))
     }
 
@@ -146,7 +154,6 @@ fn number(row: &Row, column: usize) -> rusqlite::Result<u64> {
 
 /// Reads up to `most` rows, stopping early once they are large. The last column must be the large one.
 fn collect<T>(mut rows: Rows, most: usize, read: impl Fn(&Row) -> Result<T>) -> Result<Vec<T>> {
-    const PAGE_BYTES: usize = 4 << 20;
     let (mut items, mut bytes) = (Vec::new(), 0);
     while items.len() < most
         && bytes < PAGE_BYTES

@@ -57,46 +57,6 @@ impl Store {
         })
     }
 
-    pub fn cell(&self, plugin: &str, cell: &Cell) -> Result<Option<Bytes>> {
-        self.read(|db| {
-            let sql = "SELECT value FROM cells WHERE plugin = ? AND kind = ? AND tenant = ? AND key = ? AND name = ?";
-            let params = (plugin, cell.kind as u8, &*cell.tenant, &*cell.key, &*cell.name);
-            Ok(db.prepare_cached(sql)?.query_one(params, |row| row.get::<_, Vec<u8>>(0)).optional()?.map(Bytes::from))
-        })
-    }
-
-    /// A plugin's state, in order of tenant, key and name.
-    pub fn state(
-        &self,
-        plugin: &str,
-        tenant: Option<&str>,
-        key: Option<&str>,
-        after: Option<&Cell>,
-        rows: usize,
-    ) -> Result<Vec<(Cell, Bytes)>> {
-        let scope = match (tenant, key) {
-            (None, None) => "(tenant, key, name) > (?4, ?5, ?6) AND ?2 IS NULL AND ?3 IS NULL",
-            (Some(_), None) => "tenant = ?2 AND (key, name) > (?5, ?6) AND ?3 IS NULL",
-            (Some(_), Some(_)) => "tenant = ?2 AND key = ?3 AND name >= ?6 AND (key, name) != (?5, ?6)",
-            // Hops from tenant to tenant, where a plain condition on the key would read them whole.
-            (None, Some(_)) => {
-                "tenant IN (WITH RECURSIVE hop(tenant) AS (
-                    SELECT ?4 UNION ALL
-                    SELECT (SELECT min(tenant) FROM cells WHERE plugin = ?1 AND kind = 0 AND tenant > hop.tenant)
-                    FROM hop WHERE tenant IS NOT NULL) SELECT tenant FROM hop)
-                 AND key = ?3 AND (+tenant, +key, +name) > (?4, ?5, ?6) AND ?2 IS NULL"
-            }
-        };
-        let (t, k, n) = after.map_or(("", "", ""), |cell| (&cell.tenant, &cell.key, &cell.name));
-        self.read(|db| {
-            let mut query = db.prepare_cached(&format!(
-                "SELECT tenant, key, name, value FROM cells WHERE plugin = ?1 AND kind = 0 AND {scope} ORDER BY 1, 2, 3"
-            ))?;
-            let read = |row: &Row| Ok((cell(row, CellKind::State)?, row.get::<_, Vec<u8>>(3)?.into()));
-            collect(query.query((plugin, tenant, key, t, k, n))?, rows, read)
-        })
-    }
-
     /// The scheduled events that are due, with their ids, earliest first.
     pub fn due(&self, now_ms: i64, rows: usize) -> Result<Vec<(u64, Scheduled)>> {
         self.read(|db| {
@@ -183,6 +143,6 @@ fn job(row: &Row) -> Result<Job> {
 }
 
 /// From the first three columns.
-fn cell(row: &Row, kind: CellKind) -> Result<Cell> {
+pub(super) fn cell(row: &Row, kind: CellKind) -> Result<Cell> {
     Ok(Cell { kind, tenant: text(row, 0)?.into(), key: text(row, 1)?.into(), name: text(row, 2)?.into() })
 }

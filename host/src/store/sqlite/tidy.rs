@@ -24,7 +24,7 @@ struct Space {
 impl Writer {
     /// Whether [`Self::tidy`] should not wait for its turn.
     pub fn is_untidy(&self) -> bool {
-        self.store.0.uids.is_full()
+        self.store.0.uids.is_full() || self.store.0.cells.is_full()
     }
 
     /// Returns whether there is more to prune. The dedup window moves only while `intake_up`.
@@ -36,6 +36,8 @@ impl Writer {
         }
         let (dedup_ms, history_ms) = (self.retention.dedup.ms(), self.retention.history.ms());
         self.store.0.uids.seal(&mut self.db, self.clock_ms, dedup_ms)?;
+
+        self.store.0.cells.fold(&mut self.db)?;
 
         // History gives way long before intake has to.
         let space = self.space()?;

@@ -5,7 +5,7 @@ use bytes::Bytes;
 use foldhash::HashMap;
 use rusqlite::{Connection, OptionalExtension, Params, params};
 
-use super::{Writer, pack, uids};
+use super::{Writer, cells::Writes, pack, uids};
 use crate::{
     event::{Name, now_ms},
     store::{Alert, AlertLevel, AlertStatus, Cell, Change, Commit, Count, DeadLetter, PluginRecord, Version},
@@ -15,9 +15,15 @@ impl Writer {
     /// Returns once the commit is on disk. After an error, call it again with the same commit.
     pub fn commit(&mut self, commit: &Commit) -> Result<()> {
         let entries = uids::entries(commit);
+        let mut cells = Writes::default();
+        for change in &commit.changes {
+            if let Change::SetCell { plugin, cell, value } = change {
+                cells.insert((plugin, cell), value);
+            }
+        }
         let number = commit.number.cast_signed();
         let transaction = self.db.transaction()?;
-        let mut apply = Apply { db: &transaction, counts: HashMap::default(), cells: HashMap::default() };
+        let mut apply = Apply { db: &transaction, counts: HashMap::default() };
 
         let sql = "UPDATE progress SET commit_number = ?1, last_seq = ?2, clock_ms = ?3 WHERE commit_number < ?1";
         if apply.run(sql, (number, commit.last_seq.cast_signed(), self.clock_ms))? == 1 {
@@ -25,13 +31,19 @@ impl Writer {
                 apply.run("INSERT INTO history VALUES (?, ?, ?)", (number, now_ms(), pack(&commit.history)?))?;
                 apply.run("INSERT INTO uid_log VALUES (?, ?)", (number, entries.as_flattened()))?;
             }
+            if !cells.is_empty() {
+                apply.run("INSERT INTO cell_log VALUES (?, ?)", (number, pack(&cells)?))?;
+            }
             commit.changes.iter().try_for_each(|change| apply.change(change))?;
             apply.finish()?;
         }
+        let _mirroring = self.store.0.cells.mirroring.lock();
         transaction.commit()?;
 
         (self.commit_number, self.last_seq) = (commit.number, commit.last_seq);
         self.store.0.uids.committed(entries, self.clock_ms);
+        self.store.0.cells.committed(&cells);
+        self.checkpointer.prompt();
         Ok(())
     }
 }
@@ -39,10 +51,9 @@ impl Writer {
 struct Apply<'a> {
     db: &'a Connection,
     counts: HashMap<(Name, Count), i64>,
-    cells: HashMap<(&'a Name, &'a Cell), &'a Option<Bytes>>,
 }
 
-impl<'a> Apply<'a> {
+impl Apply<'_> {
     /// Returns how many rows changed.
     fn run(&self, sql: &str, params: impl Params) -> Result<i64> {
         Ok(self.db.prepare_cached(sql)?.execute(params)? as i64)
@@ -52,7 +63,7 @@ impl<'a> Apply<'a> {
         *self.counts.entry((plugin.into(), count)).or_default() += n;
     }
 
-    fn change(&mut self, change: &'a Change) -> Result<()> {
+    fn change(&mut self, change: &Change) -> Result<()> {
         match change {
             Change::Park { plugin, job } => {
                 let row = (job.seq.cast_signed(), plugin.as_str(), pack(&job.progress)?, pack(&job.event)?);
@@ -77,7 +88,8 @@ impl<'a> Apply<'a> {
                     self.add(&plugin, Count::Dead, -removed);
                 }
             }
-            Change::SetCell { plugin, cell, value } => drop(self.cells.insert((plugin, cell), value)),
+            // They went into the log, all together.
+            Change::SetCell { .. } => {}
             Change::Schedule { due_ms, scheduled, timer } => {
                 if let Some((plugin, cell)) = timer.as_deref() {
                     self.cancel_timer(plugin, cell)?;
@@ -162,23 +174,6 @@ impl<'a> Apply<'a> {
     }
 
     fn finish(self) -> Result<()> {
-        let mut set = self
-            .db
-            .prepare_cached("INSERT INTO cells VALUES (?1, ?2, ?3, ?4, ?5, ?6) ON CONFLICT DO UPDATE SET value = ?6")?;
-        let mut delete = self.db.prepare_cached(
-            "DELETE FROM cells WHERE plugin = ? AND kind = ? AND tenant = ? AND key = ? AND name = ?",
-        )?;
-        // In the table's own order, each page is found and written once.
-        let mut cells: Vec<_> = self.cells.iter().collect();
-        cells.sort_unstable_by_key(|(place, _)| *place);
-        for (&(plugin, cell), value) in cells {
-            let (plugin, kind, tenant, key, name) =
-                (&**plugin, cell.kind as u8, &*cell.tenant, &*cell.key, &*cell.name);
-            match value {
-                Some(value) => set.execute((plugin, kind, tenant, key, name, &**value))?,
-                None => delete.execute((plugin, kind, tenant, key, name))?,
-            };
-        }
         for ((plugin, count), n) in self.counts.iter().filter(|(_, n)| **n != 0) {
             let sql = "INSERT INTO counts VALUES (?1, ?2, ?3) ON CONFLICT DO UPDATE SET n = n + ?3";
             self.run(sql, (plugin.as_str(), count.name(), n))?;

@@ -53,6 +53,13 @@ CREATE TABLE cells (
     PRIMARY KEY (plugin, kind, tenant, key, name)
 ) STRICT, WITHOUT ROWID;
 
+-- Writes that are not yet in `cells`; see store/sqlite/cells.rs.
+CREATE TABLE cell_log (
+    commit_number INTEGER PRIMARY KEY,
+    -- ((plugin, cell), value) for each
+    writes        BLOB NOT NULL
+) STRICT;
+
 CREATE TABLE scheduled (
     id        INTEGER PRIMARY KEY AUTOINCREMENT,
     due_ms    INTEGER NOT NULL,
