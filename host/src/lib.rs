@@ -1,13 +1,14 @@
 //! Andon takes events from RabbitMQ or over HTTP, and calls the WebAssembly plugins that subscribe to them.
 //!
-//! The modules follow an event, and imports point one way, towards [`event`]. See `docs/architecture.md`.
+//! The modules follow an event, and imports point one way, towards `event`. See `docs/architecture.md`.
 
+mod allocator;
 mod api;
 mod broker;
 pub mod cli;
 mod config;
 mod dispatch;
-pub mod event;
+mod event;
 mod host;
 mod pipeline;
 mod printable;

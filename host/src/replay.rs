@@ -122,7 +122,7 @@ impl Edit<'_> {
                         let received = Step::Received { event: arrival.event.clone(), source: Source::Replay };
                         self.batch.history.push(Record::new(&arrival.event, now_ms(), received));
                         let job = Job { seq: id, event: arrival.event, progress: Progress::default() };
-                        self.batch.changes.push(Change::Park { plugin, job });
+                        self.batch.changes.push(Change::Park { plugin, jobs: vec![job] });
                     }
                     None => self.batch.arrivals.push(arrival),
                 }

@@ -2,6 +2,7 @@
 
 use std::{cell::Cell, time::Instant};
 
+use futures_util::{StreamExt, stream};
 use rig::*;
 
 use crate::{
@@ -31,11 +32,20 @@ pub async fn slow() {
     let web = Web::start().await;
     let fields = format!(r#""call":"{}/after/20","#, web.url);
     let workload = Workload { fields: &fields, ..STANDARD.of(100_000) };
-    let [rate] = medians(async || {
-        [workload.bulk(&Rig::with("counter", &(web.grant() + "concurrency = 256")).await, &["counter"]).await]
+    let native = async || {
+        let (client, url, began) =
+            (reqwest::Client::builder().no_proxy().build().unwrap(), format!("{}/after/20", web.url), Instant::now());
+        let call = async |_| drop(client.get(&url).send().await.unwrap().bytes().await.unwrap());
+        stream::iter(0..50_000).for_each_concurrent(256, call).await;
+        50_000.0 / began.elapsed().as_secs_f64()
+    };
+    let [rate, native] = medians(async || {
+        let rate = workload.bulk(&Rig::with("counter", &(web.grant() + "concurrency = 256")).await, &["counter"]).await;
+        [rate, native().await]
     })
     .await;
     table::ratio("A plugin whose HTTP call takes 20 ms, concurrency 256", rate, ("the ideal", 12_800.0), Some(0.85));
+    table::ratio("The same", rate, ("a native client that only makes the calls", native), None);
 }
 
 pub async fn neighbours() {

@@ -4,17 +4,23 @@ use rig::*;
 
 use crate::{
     table::{self, medians},
-    workload::{STANDARD, Workload},
+    workload::{STANDARD, Workload, check, post_all, until_done},
 };
 
-/// Compares a workload on a host that has had `history` with the standard one on a new host.
+/// Compares a workload on a host that has had `history` with a new host.
 async fn aged(case: &str, history: Workload<'_>, times: u64, workload: Workload<'_>) {
     let rig = Rig::with("counter", "").await;
     for _ in 0..times {
         history.bulk(&rig, &["counter"]).await;
     }
-    let [full, empty] = medians(async || [workload.bulk(&rig, &["counter"]).await, STANDARD.bulk_rate().await]).await;
-    table::ratio(case, full, ("an empty store", empty), Some(0.7));
+    let [full, empty, standard] = medians(async || {
+        [workload.bulk(&rig, &["counter"]).await, workload.bulk_rate().await, STANDARD.bulk_rate().await]
+    })
+    .await;
+    table::ratio(case, full, ("the same events on an empty store", empty), Some(0.7));
+    if workload.keys != STANDARD.keys {
+        table::ratio(case, full, ("1,000 keys on an empty store", standard), Some(0.7));
+    }
 }
 
 pub async fn uids() {
@@ -36,17 +42,25 @@ pub async fn memory() {
     let [idle] = medians(async || [Rig::with("counter", "").await.memory_mib().0 as f64]).await;
     table::under("Resident memory, idle with one plugin", idle, "MiB", "", 50.0);
 
-    let names: Vec<_> = (0..200).map(|number| format!("p{number}")).collect();
-    let names: Vec<_> = names.iter().map(String::as_str).collect();
+    // Each has a module of its own, and sees every key.
+    let (plugins, each) = (1..=200, STANDARD.of(2500));
     let [peak] = medians(async || {
-        let rig = (0..)
-            .zip(&names)
-            .fold(Rig::setup(), |setup, (number, name)| setup.file(name, wasm::edition("counter", number)))
-            .start()
-            .await;
-        STANDARD.of(3000).bulk(&rig, &names).await;
+        let setup = plugins.clone().fold(Rig::setup(), |setup, number| {
+            let name = format!("p{number}");
+            setup
+                .file(&name, wasm::edition("counter", number))
+                .config(&format!("plugins.{name}.settings.modules = [{number}]"))
+        });
+        let rig = setup.start().await;
+        let requests =
+            plugins.clone().map(|number| each.requests().concat().replace(":65537,", &format!(":{},", number << 16)));
+        post_all(&rig, requests.collect()).await;
+        for name in plugins.clone().map(|number| format!("p{number}")) {
+            until_done(&rig, &name, each.events).await;
+            check(&rig, &name, each.events).await;
+        }
         [rig.memory_mib().1 as f64]
     })
     .await;
-    table::under("Peak memory with 200 plugins, each given every event", peak, "MiB", "", 500.0);
+    table::under("Peak memory with 200 plugins, compiled and then given 2,500 events each", peak, "MiB", "", 500.0);
 }

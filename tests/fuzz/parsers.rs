@@ -9,8 +9,12 @@ mod event;
 
 use event::{Body, Envelope, EventId};
 
-const LABELS: [(Option<&str>, Option<&str>); 4] =
-    [(None, None), (Some("application/json; charset=GBK"), None), (None, Some("gzip")), (None, Some("deflate:UTF-16LE"))];
+const LABELS: [(Option<&str>, Option<&str>); 4] = [
+    (None, None),
+    (Some("application/json; charset=GBK"), None),
+    (None, Some("gzip")),
+    (None, Some("deflate:UTF-16LE")),
+];
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     if let Some(id) = str::from_utf8(bytes).ok().and_then(|text| text.parse::<EventId>().ok()) {

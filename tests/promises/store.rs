@@ -177,3 +177,20 @@ async fn a_backup_taken_under_load_is_consistent_and_restores() {
     assert_eq!(["dead", "waiting", "scheduled"].map(|field| status[field].number()), [1, 1, 1]);
     assert_eq!(rig.publish(kept).await["duplicates"], 3);
 }
+
+#[tokio::test]
+async fn a_listing_sees_the_latest_state_before_it_is_folded_into_the_table() {
+    let rig = Rig::with("puppet", "").await;
+    let write = async |script| rig.expect("done", scripted("k", 1, script)).await;
+    write(Value::from_iter(["a", "b", "c", "e", "g"].map(|name| json!({ "set": [name, 1] })))).await;
+    let stored = || database(&rig).query_one("SELECT count(*) FROM cells", [], |row| row.get::<_, u32>(0)).unwrap();
+    until("the table has them", async || stored() == 5).await;
+
+    write(json!([{ "delete": "a" }, { "delete": "b" }, { "set": ["d", 2] }, { "set": ["e", 2] }, { "set": ["h", 2] }]))
+        .await;
+    for limit in [1, 2, 100] {
+        let items = rig.list(&format!("/v1/state?plugin=puppet&limit={limit}")).await;
+        let items: Vec<_> = items.iter().map(|item| format!("{}{}", item["name"].text(), item["value"])).collect();
+        assert_eq!(items, ["c1", "d2", "e2", "g1", "h2"], "{limit} a page");
+    }
+}

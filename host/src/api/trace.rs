@@ -20,6 +20,9 @@ use crate::{
     store::{DeadFilter, Page, Record, Step},
 };
 
+/// Under `[envelope]` names, these can be in `meta` too.
+const OWN_FIELDS: [&str; 5] = ["event_id", "uid", "tenant", "key", "data"];
+
 /// An event as an envelope, which can be sent again as it is.
 #[derive(Serialize)]
 pub(super) struct EventItem {
@@ -44,7 +47,7 @@ impl From<&Event> for EventItem {
             tenant,
             key,
             time,
-            meta: meta.into_iter().collect(),
+            meta: meta.into_iter().filter(|(name, _)| !OWN_FIELDS.contains(&name.as_str())).collect(),
             data: shown(event.data.as_bytes()),
         }
     }

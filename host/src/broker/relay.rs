@@ -100,14 +100,17 @@ impl Relay {
         let (mut outbox, mut removal) = (pipeline.outbox(), None);
         while !self.attempts.stop.is_cancelled() {
             outbox.mark_unchanged();
-            self.fill().await?;
-            if self.window.is_empty() {
+            let (read, round) = tokio::join!(self.read_ahead(), self.round(&channel));
+            let (read, (confirmed, refusal)) = (read?, round?);
+            if self.window.is_empty() && read.is_empty() {
                 self.attempts.stop.run_until_cancelled(outbox.changed()).await;
-                continue;
             }
-            let (sent, refusal) = self.round(&channel).await?;
-            let earlier = removal.replace(pipeline.submit(sent));
-            OptionFuture::from(earlier).await.transpose()?;
+            self.last_read = read.last().map_or(self.last_read, |row| row.id);
+            let sent = self.remove(&confirmed);
+            self.window.extend(read);
+            if !confirmed.is_empty() {
+                OptionFuture::from(removal.replace(pipeline.submit(sent))).await.transpose()?;
+            }
             if let Some(refusal) = refusal {
                 bail!("{refusal}, so its events stay in the outbox");
             }
@@ -115,23 +118,19 @@ impl Relay {
         Ok(())
     }
 
-    async fn fill(&mut self) -> Result<()> {
+    async fn read_ahead(&self) -> Result<Vec<Row>> {
         let bytes: usize = self.window.iter().map(|row| row.event.weight_bytes()).sum();
-        if self.window.len() <= WINDOW_EVENTS / 2 && bytes <= WINDOW_BYTES / 2 {
-            let (destination, page) =
-                (self.destination.clone(), Page { after: self.last_read, rows: WINDOW_EVENTS - self.window.len() });
-            for (id, event) in
-                self.broker.pipeline.store.blocking(move |store| store.outbox(&destination, page)).await?
-            {
-                self.window.push_back(Row { id, lane: event.lane(), event });
-                self.last_read = id;
-            }
+        if self.window.len() > WINDOW_EVENTS / 2 || bytes > WINDOW_BYTES / 2 {
+            return Ok(Vec::new());
         }
-        Ok(())
+        let (destination, page) =
+            (self.destination.clone(), Page { after: self.last_read, rows: WINDOW_EVENTS - self.window.len() });
+        let rows = self.broker.pipeline.store.blocking(move |store| store.outbox(&destination, page)).await?;
+        Ok(rows.into_iter().map(|(id, event)| Row { id, lane: event.lane(), event }).collect())
     }
 
-    /// Returns the commit that removes what was sent, and why the rest was not.
-    async fn round(&mut self, channel: &Channel) -> Result<(Batch, Option<&'static str>)> {
+    /// Returns the rows that were confirmed, and why the rest were not.
+    async fn round(&self, channel: &Channel) -> Result<(HashSet<u64>, Option<&'static str>)> {
         let config = self.broker.config.borrow().clone();
         let (name, broadcast) = (short(&self.attempts.name.1)?, self.destination == Destination::Broadcast);
         let mut lanes = HashSet::default();
@@ -155,10 +154,17 @@ impl Relay {
 
         // lapin may attach a return to the wrong confirm, so one return puts the whole round in doubt.
         if confirms.iter().any(|confirm| matches!(confirm, Confirmation::Ack(Some(_)))) {
-            return Ok((Batch::default(), Some("the broker has no such queue")));
+            return Ok((HashSet::default(), Some("the broker has no such queue")));
         }
         let sent: HashSet<u64> =
             heads.iter().zip(&confirms).filter(|(_, confirm)| confirm.is_ack()).map(|(row, _)| row.id).collect();
+        let refusal =
+            (sent.len() < confirms.len()).then_some("the broker refused a publish, as it does when a queue is full");
+        Ok((sent, refusal))
+    }
+
+    /// Takes rows out of the window, and returns the commit that takes them out of the outbox.
+    fn remove(&mut self, sent: &HashSet<u64>) -> Batch {
         let (mut batch, at_ms) = (Batch::default(), now_ms());
         self.window.retain(|Row { id, event, .. }| {
             if sent.contains(id) {
@@ -168,10 +174,7 @@ impl Relay {
             }
             !sent.contains(id)
         });
-        Ok((
-            batch,
-            (sent.len() < confirms.len()).then_some("the broker refused a publish, as it does when a queue is full"),
-        ))
+        batch
     }
 }
 

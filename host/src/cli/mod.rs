@@ -72,6 +72,7 @@ enum Verb {
 }
 
 pub fn main() -> ExitCode {
+    crate::allocator::tune();
     let Cli { verb, options } = Cli::parse();
     let result = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
         let result = runtime.block_on(verb.run(&options));

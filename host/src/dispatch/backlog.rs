@@ -110,6 +110,12 @@ impl Backlog {
         }
     }
 
+    /// Gives back the room that a burst has left.
+    pub(super) fn shrink(&mut self) {
+        self.tail.shrink_to_fit();
+        self.loaded.shrink_to_fit();
+    }
+
     /// Whether a commit would let [`Self::trim`] free memory.
     pub(super) fn is_heavy(&self) -> bool {
         self.tail_bytes.max(self.loaded_bytes) > MEMORY_BYTES || (self.behind && !self.tail.is_empty())

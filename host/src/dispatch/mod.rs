@@ -19,7 +19,7 @@ use std::{
         Arc,
         atomic::{
             AtomicU64,
-            Ordering::{Acquire, Release},
+            Ordering::{Acquire, Relaxed, Release},
         },
     },
     thread,
@@ -28,7 +28,7 @@ use std::{
 use anyhow::{Context, Result};
 use tokio::sync::{Notify, mpsc, oneshot};
 
-pub use self::cascade::Cascades;
+use self::cascade::Cascades;
 use crate::{
     event::Name,
     sandbox::{Effects, Plugin, lower_thread_priority},
@@ -101,6 +101,8 @@ struct Committed {
     seq: AtomicU64,
     mark: AtomicU64,
     advanced: Notify,
+    /// The bytes of every plugin's outcomes that are reported and not yet on disk.
+    all_plugins_owe: Arc<AtomicU64>,
 }
 
 impl Committed {
@@ -120,11 +122,18 @@ pub struct Runner {
     committed: Arc<Committed>,
 }
 
+/// The limits that all of a host's runners are held to together.
+#[derive(Clone, Default)]
+pub struct Shared {
+    cascades: Arc<Cascades>,
+    uncommitted_bytes: Arc<AtomicU64>,
+}
+
 /// What a runner is connected to.
 pub struct Wiring {
     pub name: Name,
     pub store: Store,
-    pub cascades: Arc<Cascades>,
+    pub shared: Shared,
     /// Every job up to this one is already on disk.
     pub committed_seq: Seq,
     pub report: Box<dyn Fn(Report) + Send>,
@@ -134,7 +143,8 @@ pub struct Wiring {
 impl Runner {
     pub fn spawn(wiring: Wiring) -> Result<Self> {
         let (commands, inbox) = mpsc::unbounded_channel();
-        let committed = Arc::new(Committed { seq: wiring.committed_seq.into(), ..Committed::default() });
+        let (seq, all_plugins_owe) = (wiring.committed_seq.into(), wiring.shared.uncommitted_bytes.clone());
+        let committed = Arc::new(Committed { seq, all_plugins_owe, ..Committed::default() });
         let (runtime, shared) = (tokio::runtime::Handle::current(), committed.clone());
         let run = move || {
             lower_thread_priority(3);
@@ -157,7 +167,7 @@ impl Runner {
     /// Says that the jobs up to `seq`, and the outcomes up to `mark`, are on disk.
     pub fn committed(&self, seq: Seq, mark: u64) {
         self.committed.seq.store(seq, Release);
-        self.committed.mark.store(mark, Release);
+        self.committed.all_plugins_owe.fetch_sub(mark - self.committed.mark.swap(mark, Release), Relaxed);
         self.committed.advanced.notify_one();
     }
 

@@ -18,9 +18,10 @@ use crate::{
     store::{Cause, Change, Count, DeadLetter, Failure, Job, Payload, Progress, Record, Scheduled, Step, Target},
 };
 
-/// How long a commit waits for a plugin that is keeping up: this, and a little for each job in flight.
+/// How long a commit waits for a plugin that is keeping up: this, and a little for each job and byte in flight.
 const GRACE: Duration = Duration::from_millis(10);
 const GRACE_PER_JOB: Duration = Duration::from_micros(20);
+const GRACE_PER_KIB: Duration = Duration::from_micros(5);
 /// A large batch is handed over in parts, so that plugins start on it early.
 const GIVE_EVERY: usize = 1024;
 
@@ -36,13 +37,15 @@ struct Admission<'a> {
 
 impl Sequencer {
     pub(super) fn admit(&mut self, batch: Batch, reply: oneshot::Sender<Receipt>) {
-        let Batch { arrivals, unreadable, changes, mut history, watch } = batch;
+        let Batch { mut arrivals, unreadable, changes, mut history, watch } = batch;
         let bytes = arrivals.iter().map(|arrival| arrival.event.weight_bytes()).sum();
         let anonymous = arrivals.iter().filter(|arrival| arrival.anonymous).count();
         if anonymous > 0 && self.anonymous_log.allows() {
             tracing::warn!("events are arriving without a uid; one that is delivered twice will be handled twice");
         }
 
+        // Tenants share no order, and each has instances of its own, which run faster for running in a row.
+        arrivals.sort_by(|one, other| one.event.tenant.cmp(&other.event.tenant));
         history.reserve(arrivals.len());
         let catalogue = self.config.borrow().envelope.catalogue.clone();
         let mut admission = Admission {
@@ -68,7 +71,9 @@ impl Sequencer {
         for (count, n) in [(Count::Duplicates, receipt.duplicates), (Count::Anonymous, anonymous)] {
             changes.extend((n > 0).then(|| Change::Add { plugin: Name::default(), count, n: n as i64 }));
         }
-        let deadline = Instant::now() + GRACE + GRACE_PER_JOB * (self.last_seq - self.cut_seq) as u32;
+        self.pending_bytes += bytes;
+        let (jobs, kib) = ((self.last_seq - self.cut_seq) as u32, (self.pending_bytes >> 10) as u32);
+        let deadline = Instant::now() + GRACE + GRACE_PER_JOB * jobs + GRACE_PER_KIB * kib;
         self.pending.push_back(Pending { changes, history, last_seq: self.last_seq, bytes, deadline, receipt, reply });
     }
 

@@ -55,7 +55,7 @@ impl Sequencer {
             (self.cut_seq, bytes) = (batch.last_seq, bytes + batch.bytes);
         }
 
-        cut.seq = self.cut_seq;
+        (cut.seq, self.pending_bytes) = (self.cut_seq, self.pending_bytes - bytes);
         let catalogue = self.config.borrow().envelope.catalogue.clone();
         for plugin in &mut self.plugins {
             plugin.add_to(&mut cut, &mut self.watchers, &catalogue);
@@ -108,9 +108,12 @@ impl Subscriber {
             add_outcome(&mut cut.commit, &self.name, outcome, has_row, catalogue);
         }
 
+        // With many plugins, the room that each keeps from its busiest moment adds up.
+        self.jobs.shrink_to(64.max(2 * self.jobs.len()));
+        self.outcomes.shrink_to(64.max(2 * self.outcomes.len()));
         self.cut_job = new.last().map_or(self.cut_job, |(seq, _)| *seq);
-        let parked = new.into_iter().filter_map(|(_, job)| job);
-        cut.commit.changes.extend(parked.map(|job| Change::Park { plugin: self.name.clone(), job }));
+        let jobs = new.into_iter().filter_map(|(_, job)| job).collect();
+        cut.commit.changes.push(Change::Park { plugin: self.name.clone(), jobs });
         cut.commit.changes.push(Change::Add { plugin: self.name.clone(), count: Count::Done, n: done });
         cut.runners.push((self.runner.clone(), self.cut_mark));
     }
@@ -134,7 +137,7 @@ fn add_outcome(commit: &mut Commit, name: &Name, outcome: Outcome, has_row: bool
             commit.changes.push(if has_row {
                 Change::Postpone { job }
             } else {
-                Change::Park { plugin: name.clone(), job }
+                Change::Park { plugin: name.clone(), jobs: vec![job] }
             });
             Step::Failed { plugin, version, attempt, cause: failure.cause, reason: failure.reason, retry_ms }
         }

@@ -28,7 +28,7 @@ pub use self::batch::{Arrival, Batch, CallResult, Receipt, Route, Watch, Went};
 use self::{cut::Cut, sequencer::Sequencer};
 use crate::{
     config::Config,
-    dispatch::{Cascades, Health, Report, Runner, Wiring},
+    dispatch::{Health, Report, Runner, Shared, Wiring},
     event::{Name, Subscription},
     store::{Seq, Store, Version, Writer},
 };
@@ -71,7 +71,7 @@ pub struct Pipeline {
     pub store: Store,
     messages: mpsc::Sender<Message>,
     signals: Arc<Signals>,
-    cascades: Arc<Cascades>,
+    shared: Shared,
     opening_seq: Seq,
     edits: Mutex<()>,
 }
@@ -93,7 +93,7 @@ impl Pipeline {
         thread::Builder::new().name("andon-sequencer".into()).spawn(move || sequencer.run(&inbox, &cuts))?;
         let writer = writer::Scribe::new(writer, signals.clone(), messages.clone());
         thread::Builder::new().name("andon-writer".into()).spawn(move || writer.run(&to_write))?;
-        Ok(Arc::new(Self { store, messages, signals, cascades: Arc::default(), opening_seq, edits: Mutex::new(()) }))
+        Ok(Arc::new(Self { store, messages, signals, shared: Shared::default(), opening_seq, edits: Mutex::new(()) }))
     }
 
     /// The batch takes its place in line at once. The future resolves when it is committed.
@@ -107,8 +107,8 @@ impl Pipeline {
     pub fn runner(&self, name: Name, health: tokio::sync::mpsc::UnboundedSender<(Version, Health)>) -> Result<Runner> {
         let (messages, plugin) = (self.messages.clone(), name.clone());
         let report = Box::new(move |report| _ = messages.send(Message::Report(plugin.clone(), report)));
-        let (store, cascades) = (self.store.clone(), self.cascades.clone());
-        Runner::spawn(Wiring { name, store, cascades, committed_seq: self.opening_seq, report, health })
+        let (store, shared) = (self.store.clone(), self.shared.clone());
+        Runner::spawn(Wiring { name, store, shared, committed_seq: self.opening_seq, report, health })
     }
 
     /// Applies to every batch submitted after it.

@@ -27,6 +27,7 @@ pub(super) struct Sequencer {
     /// Every job up to this one is in a commit.
     pub cut_seq: Seq,
     pub pending: VecDeque<Pending>,
+    pub pending_bytes: usize,
     pub plugins: Vec<Subscriber>,
     by_name: HashMap<Name, usize>,
     routes: HashMap<EventId, Arc<[usize]>>,
@@ -85,6 +86,7 @@ impl Sequencer {
             last_seq,
             cut_seq: last_seq,
             pending: VecDeque::new(),
+            pending_bytes: 0,
             plugins: Vec::new(),
             by_name: HashMap::default(),
             routes: HashMap::default(),

@@ -113,7 +113,7 @@ fn pardon(store: &Store, suspects: Vec<Seq>, why: &str) -> Result<Batch> {
             batch.history.push(Record::new(&event, now_ms(), step));
             batch.changes.extend([
                 Change::Unbury { id: seq },
-                Change::Park { plugin, job: Job { seq, event, progress: Progress::default() } },
+                Change::Park { plugin, jobs: vec![Job { seq, event, progress: Progress::default() }] },
             ]);
         }
     }

@@ -9,7 +9,7 @@ use tokio::sync::Notify;
 
 const TIMER: Duration = Duration::from_millis(400);
 /// Lets a quick writer finish.
-const SETTLE: Duration = Duration::from_millis(20);
+const SETTLE: Duration = Duration::from_millis(10);
 
 pub(super) struct Prompt {
     folder: PathBuf,

@@ -9,7 +9,7 @@ use std::{
 };
 
 use anyhow::Result;
-use wasmtime::{Engine, component::Component};
+use wasmtime::Engine;
 use xxhash_rust::xxh3::{Xxh3, xxh3_128};
 
 use crate::store::Version;
@@ -30,21 +30,18 @@ impl Cache {
         self.folder.join(format!("{version}-{:016x}", self.engine_hash))
     }
 
-    pub(super) fn get(&self, version: Version, engine: &Engine) -> Option<Component> {
-        let file = fs::read(self.path(version)).ok()?;
-        let (checksum, code) = file.split_first_chunk()?;
-        (*checksum == xxh3_128(code).to_le_bytes()).then_some(())?;
-        // SAFETY: the checksum shows that these are the bytes that `put` wrote, in the store's private folder.
-        unsafe { Component::deserialize(engine, code) }.ok()
+    pub(super) fn get(&self, version: Version) -> Option<Vec<u8>> {
+        let mut code = fs::read(self.path(version)).ok()?;
+        let checksum = code.split_off(code.len().checked_sub(size_of::<u128>())?);
+        (checksum == xxh3_128(&code).to_le_bytes()).then_some(code)
     }
 
-    pub(super) fn put(&self, version: Version, component: &Component) {
+    pub(super) fn put(&self, version: Version, code: &[u8]) {
         let write = || -> Result<()> {
-            let code = component.serialize()?;
             fs::create_dir_all(&self.folder)?;
             let mut file = tempfile::NamedTempFile::new_in(&self.folder)?;
-            file.write_all(&xxh3_128(&code).to_le_bytes())?;
-            file.write_all(&code)?;
+            file.write_all(code)?;
+            file.write_all(&xxh3_128(code).to_le_bytes())?;
             file.persist(self.path(version))?;
             Ok(())
         };

@@ -8,7 +8,7 @@ use wasmtime::{Engine, Module, component::Component};
 use wit_component::ComponentEncoder;
 
 use super::{Sandbox, imports::Guest, lower_thread_priority, wit};
-use crate::store::Version;
+use crate::{allocator::return_free_memory, store::Version};
 
 /// The name of threads whose panic refuses a file and leaves the host running.
 pub const COMPILE_THREAD: &str = "andon-compile";
@@ -35,21 +35,28 @@ impl Sandbox {
 
     /// Blocks. Each compile has threads of its own.
     pub fn compile(&self, wasm: &[u8], version: Version) -> Result<Code> {
-        if let Some(component) = self.cache.as_ref().and_then(|cache| cache.get(version, &self.engine)) {
+        let load = |code: &[u8]| {
+            // SAFETY: these bytes were compiled just now, or by `Cache`'s checksum are those that were.
+            unsafe { Component::deserialize(&self.engine, code) }
+        };
+        if let Some(component) = self.cache.as_ref().and_then(|cache| load(&cache.get(version)?).ok()) {
             return self.link(&component, version);
         }
+        let patience = if wasm.len() > SMALL_BYTES { 10 } else { 0 };
         let threads = rayon::ThreadPoolBuilder::new()
             .thread_name(|_| COMPILE_THREAD.into())
-            .start_handler(|_| lower_thread_priority(5))
+            .start_handler(move |_| lower_thread_priority(patience))
             .exit_handler(|_| return_free_memory())
             .build()?;
-        let component = threads.install(|| {
-            Component::from_binary(&self.engine, &as_component(&self.engine, wasm)?)
+        // As bytes, so that nothing which lives on is left scattered over the compiler's memory.
+        let compiled = threads.install(|| {
+            self.engine
+                .precompile_component(&as_component(&self.engine, wasm)?)
                 .map_err(|error| unreadable(error.into()))
         })?;
-        let code = self.link(&component, version)?;
+        let code = self.link(&load(&compiled)?, version)?;
         if let Some(cache) = &self.cache {
-            cache.put(version, &component);
+            cache.put(version, &compiled);
         }
         Ok(code)
     }
@@ -106,12 +113,6 @@ fn as_component<'a>(engine: &Engine, wasm: &'a [u8]) -> Result<Cow<'a, [u8]>> {
             None => unreadable(error),
         }
     })
-}
-
-/// The allocator would keep what the compiler has freed until its next busy spell.
-fn return_free_memory() {
-    // SAFETY: it takes no pointer, and may be called on any thread at any time.
-    unsafe { libmimalloc_sys::mi_collect(true) }
 }
 
 fn unreadable(error: Error) -> Error {

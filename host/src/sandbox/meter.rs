@@ -76,9 +76,12 @@ impl Meter {
         poll_fn(|outer| {
             self.task.register(outer.waker());
             let (began, woken) = (Instant::now(), self.woken.lock().take());
-            if let Some(since) = waiting_since.take() {
-                spent += woken.unwrap_or(began).saturating_duration_since(since);
+            match (waiting_since, woken) {
+                (Some(_), None) => return Poll::Pending,
+                (Some(since), Some(woken)) => spent += woken.saturating_duration_since(since),
+                (None, _) => {}
             }
+            waiting_since = None;
             let mut context = Context::from_waker(&waker);
             if let Poll::Ready(result) = call.as_mut().poll(&mut context) {
                 return Poll::Ready(result);
@@ -90,9 +93,14 @@ impl Meter {
                 self.expired.store(spent >= limit, Relaxed);
             } else if !self.excused.load(Relaxed) {
                 waiting_since = Some(Instant::now());
-                let alarm = alarm.insert(Box::pin(tokio::time::sleep(limit.saturating_sub(spent))));
-                if spent >= limit || alarm.as_mut().poll(&mut context).is_ready() {
+                // An alarm that is set already can only be early, and is set again if it was.
+                alarm.take_if(|alarm| alarm.is_elapsed());
+                let alarm = alarm.get_or_insert_with(|| Box::pin(tokio::time::sleep(limit.saturating_sub(spent))));
+                if spent >= limit {
                     return Poll::Ready(Err(Stop::Timeout.into()));
+                }
+                if alarm.as_mut().poll(&mut context).is_ready() {
+                    waker.wake_by_ref();
                 }
             }
             Poll::Pending

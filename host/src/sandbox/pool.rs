@@ -38,15 +38,15 @@ impl Pool {
     }
 
     pub fn put(&mut self, instance: Box<Instance>) {
-        if instance.is_reusable() && Arc::ptr_eq(instance.grants(), &self.grants) {
-            self.idle[0].entry(instance.tenant().clone()).or_default().push(instance);
-            self.count += 1;
-        } else {
-            drop(instance);
-        }
-        while self.count > MAX_IDLE || (self.count > 1 && self.grants.account.is_tight()) {
+        let kept = (instance.is_reusable() && Arc::ptr_eq(instance.grants(), &self.grants)).then_some(instance);
+        // Others make way for the one just used, which is the likeliest to be needed next.
+        while self.count >= MAX_IDLE || (self.count > 0 && self.grants.account.is_tight()) {
             let evicted = self.idle.iter_mut().rev().find_map(|idle| idle.extract_if(|_, _| true).next());
             self.count -= evicted.map_or(0, |(_, instances)| instances.len());
+        }
+        if let Some(instance) = kept {
+            self.idle[0].entry(instance.tenant().clone()).or_default().push(instance);
+            self.count += 1;
         }
     }
 

@@ -19,10 +19,10 @@ pub struct Commit {
 
 #[derive(Debug)]
 pub enum Change {
-    /// Adds a waiting row.
+    /// Adds waiting rows.
     Park {
         plugin: Name,
-        job: Job,
+        jobs: Vec<Job>,
     },
     /// Saves the progress of a waiting row, if there is one.
     Postpone {

@@ -102,7 +102,7 @@ impl Run {
             }
         };
         if let Verdict::Done(effects) = &verdict
-            && let Err(failure) = self.wiring.cascades.admit(&effects.emits)
+            && let Err(failure) = self.wiring.shared.cascades.admit(&effects.emits)
         {
             verdict = Verdict::Reject(failure);
         }

@@ -4,7 +4,7 @@ mod calls;
 
 use std::{
     future::poll_fn,
-    sync::Arc,
+    sync::{Arc, atomic::Ordering::Relaxed},
     task::Poll,
     time::{Duration, Instant},
 };
@@ -19,6 +19,7 @@ use super::{
     rate::Pacer,
 };
 use crate::{
+    allocator::return_free_memory,
     config::Policy,
     event::now_ms,
     sandbox::{Cells, Pool},
@@ -28,10 +29,13 @@ use crate::{
 
 /// How long calls are started before their outcomes are reported.
 const ROUND: Duration = Duration::from_millis(1);
+/// A runner that has been idle this long gives back the memory that it no longer needs.
+const QUIET: Duration = Duration::from_secs(1);
 /// How long a halt waits for running calls. The rest are dropped, at no cost to their events.
 const HALT_GRACE: Duration = Duration::from_secs(5);
-/// Outcomes that may await a commit.
+/// The outcomes of all plugins that may await a commit, and what one plugin may have whatever the others do.
 const MAX_UNCOMMITTED_BYTES: u64 = 32 << 20;
+const OWN_UNCOMMITTED_BYTES: u64 = 256 << 10;
 /// A caller is told that its event has to wait if the rate would hold it up for longer than this.
 const RATE_PATIENCE: Duration = Duration::from_secs(1);
 
@@ -54,6 +58,9 @@ pub(super) struct Run {
 
     outcomes: Vec<Outcome>,
     mark: u64,
+    reported_mark: u64,
+    /// The mark when memory was last given back.
+    shrunk_at: u64,
     last_arrived: Seq,
     last_started: Seq,
     /// The unstarted jobs that a caller is waiting on, with their lanes.
@@ -90,6 +97,8 @@ impl Run {
             log: Throttle::new(20, Duration::from_secs(10)),
             outcomes: Vec::new(),
             mark: 0,
+            reported_mark: 0,
+            shrunk_at: 0,
             last_arrived: 0,
             last_started: 0,
             watched: HashMap::default(),
@@ -116,7 +125,8 @@ impl Run {
             }
 
             let nap = self.nap(began, began_ms);
-            let needs_commit = self.halt.is_some() || self.is_far_ahead(committed_mark) || self.backlog.is_heavy();
+            let needs_commit =
+                self.halt.is_some() || self.mark - committed_mark > OWN_UNCOMMITTED_BYTES || self.backlog.is_heavy();
             tokio::select! {
                 biased;
                 command = inbox.recv() => match command {
@@ -126,6 +136,11 @@ impl Run {
                 Some(ended) = self.running.next() => self.end(ended),
                 () = self.committed.advanced.notified(), if needs_commit => {}
                 () = async { tokio::time::sleep(nap.unwrap_or_default()).await }, if nap.is_some() => {}
+                () = async { tokio::time::sleep(QUIET).await }, if self.shrunk_at != self.mark => {
+                    self.shrunk_at = self.mark;
+                    self.backlog.shrink();
+                    return_free_memory();
+                }
             }
         }
     }
@@ -185,15 +200,20 @@ impl Run {
 
     /// Returns whether it ended because nothing more can start.
     async fn round(&mut self, now_ms: i64) -> bool {
-        while let Poll::Ready(Some(ended)) = poll_fn(|cx| Poll::Ready(self.running.poll_next_unpin(cx))).await {
-            self.end(ended);
-        }
-        let began = Instant::now();
+        let (mut began, mut polling) = (Instant::now(), true);
         self.lanes.wake(now_ms);
-        while self.may_start(now_ms) {
-            match self.step(now_ms) {
-                Step::Nothing => return true,
-                Step::Moved => {}
+        loop {
+            // Ends and starts take turns, so that a slot is filled as soon as it is free.
+            if polling {
+                match poll_fn(|cx| Poll::Ready(self.running.poll_next_unpin(cx))).await {
+                    Poll::Ready(Some(ended)) => self.end(ended),
+                    // What spinning calls have just used is not taken from the others.
+                    _ => (began, polling) = (Instant::now(), false),
+                }
+            }
+            match if self.may_start(now_ms) { self.step(now_ms) } else { Step::Nothing } {
+                Step::Nothing if !polling => return true,
+                Step::Nothing | Step::Moved => {}
                 Step::Call(mut call) => match poll_fn(|cx| Poll::Ready(call.as_mut().poll(cx))).await {
                     Poll::Ready(ended) => self.end(ended),
                     Poll::Pending => self.running.push(call),
@@ -203,7 +223,6 @@ impl Run {
                 return false;
             }
         }
-        true
     }
 
     /// Why no job will start for a while.
@@ -226,12 +245,13 @@ impl Run {
         };
         self.obstacle().is_none()
             && self.rest_until_ms <= now_ms
-            && !self.is_far_ahead(self.committed.mark())
+            && !self.is_far_ahead()
             && self.policy().is_none_or(|policy| has_slot(policy) && self.pacer.wait(policy.rate).is_zero())
     }
 
-    fn is_far_ahead(&self, committed_mark: u64) -> bool {
-        self.mark - committed_mark > MAX_UNCOMMITTED_BYTES
+    fn is_far_ahead(&self) -> bool {
+        let (own, unreported) = (self.mark - self.committed.mark(), self.mark - self.reported_mark);
+        own > OWN_UNCOMMITTED_BYTES && self.committed.all_plugins_owe.load(Relaxed) + unreported > MAX_UNCOMMITTED_BYTES
     }
 
     /// How long an idle runner may sleep: until the first thing that was still ahead when its last round began.
@@ -263,7 +283,8 @@ impl Run {
         let settled = if idle { self.last_arrived } else { self.last_started.max(self.reported.0) };
         let waits = self.held_up(obstacle, idle);
         if !self.outcomes.is_empty() || !waits.is_empty() || self.reported != (settled, stalled) {
-            self.reported = (settled, stalled);
+            self.committed.all_plugins_owe.fetch_add(self.mark - self.reported_mark, Relaxed);
+            (self.reported, self.reported_mark) = ((settled, stalled), self.mark);
             (self.wiring.report)(Report { outcomes: std::mem::take(&mut self.outcomes), waits, settled, stalled });
         }
 

@@ -75,7 +75,7 @@ struct Entry<'a> {
     means: Option<(Field, bool)>,
 }
 
-/// The fields that are not null, in the order written.
+/// The fields that are neither null nor blank, in the order written.
 pub(super) struct Fields<'a>(Vec<Entry<'a>>);
 
 impl<'a> Fields<'a> {
@@ -88,7 +88,7 @@ impl<'a> Fields<'a> {
         })
     }
 
-    /// Removes a field under all its names, which must agree. An empty string is absent, unless it is the data.
+    /// Removes a field under all its names, which must agree.
     pub(super) fn take<T: PartialEq>(
         &mut self,
         field: Field,
@@ -97,9 +97,6 @@ impl<'a> Fields<'a> {
         let configured = self.0.iter().any(|entry| entry.means == Some((field, true)));
         let mut found: Option<(Cow<str>, T)> = None;
         for Entry { name, value, .. } in self.0.extract_if(.., |entry| entry.means == Some((field, configured))) {
-            if value.get() == r#""""# && field != Field::Data {
-                continue;
-            }
             let value = read(value)?;
             if let Some((first, other)) = &found {
                 ensure!(*other == value, "{} is given twice, as {first} and {name}, and the two differ", field.name());
@@ -137,8 +134,10 @@ impl<'de> Visitor<'de> for Collect<'_> {
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
         let mut entries = Vec::with_capacity(8);
         while let Some((Text(name), value)) = map.next_entry::<Text, &RawValue>()? {
-            if value.get() != "null" {
-                entries.push(Entry { means: self.0.field(&name), name, value });
+            let means = self.0.field(&name);
+            let blank = value.get() == r#""""# && means.is_some_and(|(field, _)| field != Field::Data);
+            if value.get() != "null" && !blank {
+                entries.push(Entry { means, name, value });
             }
         }
         Ok(Fields(entries))

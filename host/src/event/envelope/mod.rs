@@ -139,7 +139,7 @@ impl Envelope {
             put(self.names.outbound(Field::Key), &quote(key));
         }
         // A time that could not be read travels on as it was written.
-        if event.meta(Field::Time.name()).is_none() {
+        if event.meta(self.names.outbound(Field::Time)).is_none() {
             put(self.names.outbound(Field::Time), &quote(&super::rfc3339(event.time_ms)));
         }
         for (name, value) in &event.meta {

@@ -8,7 +8,7 @@ use std::{path::Path, sync::mpsc, thread, time::Duration};
 use anyhow::Result;
 use rusqlite::Connection;
 
-const PAUSE: Duration = Duration::from_millis(50);
+const PAUSE: Duration = Duration::from_millis(20);
 
 pub(super) struct Checkpointer(mpsc::SyncSender<()>);
 

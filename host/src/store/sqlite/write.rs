@@ -8,7 +8,7 @@ use rusqlite::{Connection, OptionalExtension, Params, params};
 use super::{Writer, cells::Writes, pack, uids};
 use crate::{
     event::{Name, now_ms},
-    store::{Alert, AlertLevel, AlertStatus, Cell, Change, Commit, Count, DeadLetter, PluginRecord, Version},
+    store::{Alert, AlertLevel, AlertStatus, Cell, Change, Commit, Count, DeadLetter, Job, PluginRecord, Version},
 };
 
 impl Writer {
@@ -65,11 +65,7 @@ impl Apply<'_> {
 
     fn change(&mut self, change: &Change) -> Result<()> {
         match change {
-            Change::Park { plugin, job } => {
-                let row = (job.seq.cast_signed(), plugin.as_str(), pack(&job.progress)?, pack(&job.event)?);
-                let added = self.run("INSERT INTO waiting VALUES (?, ?, ?, ?)", row)?;
-                self.add(plugin, Count::Waiting, added);
-            }
+            Change::Park { plugin, jobs } => self.park(plugin, jobs)?,
             Change::Postpone { job } => {
                 self.run(
                     "UPDATE waiting SET progress = ? WHERE seq = ?",
@@ -123,6 +119,15 @@ impl Apply<'_> {
             Change::SavePlugin { name, record, wasm } => self.save_plugin(name, record, wasm.as_ref())?,
             Change::Add { plugin, count, n } => self.add(plugin, *count, *n),
         }
+        Ok(())
+    }
+
+    fn park(&mut self, plugin: &str, jobs: &[Job]) -> Result<()> {
+        let mut insert = self.db.prepare_cached("INSERT INTO waiting VALUES (?, ?, ?, ?)")?;
+        for job in jobs {
+            insert.execute((job.seq.cast_signed(), plugin, pack(&job.progress)?, pack(&job.event)?))?;
+        }
+        self.add(plugin, Count::Waiting, jobs.len() as i64);
         Ok(())
     }
 
