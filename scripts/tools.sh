@@ -55,7 +55,7 @@ rabbitmq() {
 }
 
 python_tools() {
-    conda_env python-tools-1 python=3.12 pip pika ruff mypy shellcheck
+    conda_env python-3.12 python=3.12 pip pika
 }
 
 # Builds the host ($1: debug or release) and the plugins, and tells tests/rig where everything is.
