@@ -70,6 +70,7 @@ async fn a_fault_anywhere_in_a_file_names_its_line_and_nothing_is_sent() {
         let printed = rig.cli_with_input(&["send", "--file", "-"], &[good.as_bytes(), tail].concat()).await.error();
         assert_has(&printed, &format!("nothing was sent: -, {error}"));
     }
+    assert_has(&rig.cli(&["send", "--file", "-"]).await.error(), "holds no events");
     let status = rig.status().await;
     assert_eq!((&status["plugins"][0]["done"], &status["waiting"], &status["dead"]), (&json!(0), &json!(0), &json!(0)));
 }

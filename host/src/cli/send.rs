@@ -5,7 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, Error, Result, anyhow};
+use anyhow::{Context, Error, Result, anyhow, ensure};
 use clap::Args;
 use indicatif::{ProgressBar, ProgressStyle};
 use reqwest::Method;
@@ -107,7 +107,7 @@ impl Send {
         let data = self.data.take().or(self.data_option.take());
         if let Some(whole) = self.event.event_id.take_if(|text| text.trim_start().starts_with(['{', '['])) {
             let OneEvent { key, tenant, uid, deliver_at, .. } = &self.event;
-            anyhow::ensure!(
+            ensure!(
                 [key, tenant, uid, deliver_at, &data].iter().all(|part| part.is_none()),
                 "a whole event takes no other fields beside it"
             );
@@ -144,6 +144,7 @@ impl Send {
             bar.inc(lines.len() as u64);
         }
 
+        ensure!(!parts.is_empty(), "{} holds no events", path.display());
         bar.set_length(bar.position());
         bar.reset();
         bar.set_style(ProgressStyle::with_template("sending {wide_bar} {human_pos}/{human_len} events, {eta} left")?);
