@@ -9,7 +9,7 @@ use anyhow::{Error, Result, bail};
 use futures_util::{StreamExt, stream};
 use lapin::{
     Channel, Consumer,
-    options::{BasicAckOptions, BasicCancelOptions, BasicConsumeOptions, BasicQosOptions, QueueBindOptions},
+    options::{BasicAckOptions, BasicConsumeOptions, BasicQosOptions, QueueBindOptions},
     types::{AMQPValue, FieldTable},
 };
 use tokio::sync::mpsc;
@@ -54,7 +54,7 @@ impl Consume {
         }
     }
 
-    /// Ends well when the host stops or the gate shuts, with nothing left unacked.
+    /// Ends well when the host stops or the gate shuts, with all that it took acked.
     async fn session(&mut self) -> Result<()> {
         let (stop, mut broadcasts) = (self.attempts.stop.clone(), self.broker.pipeline.broadcasts());
         let Some(link) = stop.run_until_cancelled(self.attempts.connect()).await.transpose()? else { return Ok(()) };
@@ -134,18 +134,11 @@ impl Consume {
 
     async fn feed(&self, link: &Link, subscribed: Subscribed, dead_lettered: bool) -> Result<()> {
         let Broker { pipeline, config, .. } = &*self.broker;
-        let Subscribed { channel, consumer, mut deliveries } = subscribed;
-        let (tag, ending) = (consumer.tag(), CancellationToken::new());
+        let Subscribed { channel, mut consumer, mut deliveries } = subscribed;
         let (to_ack, mut submitted) = mpsc::unbounded_channel();
 
-        let cancel = async {
-            self.ending().await;
-            ending.cancel();
-            // What the broker has already sent still comes out of the stream.
-            Ok(channel.basic_cancel(tag, BasicCancelOptions::default()).await?)
-        };
         let read = async {
-            let (mut consumer, to_ack) = (consumer, to_ack);
+            let to_ack = to_ack;
             let submit = |chunk: Vec<Delivery>| {
                 let (config, mut batch) = (config.borrow().clone(), Batch::default());
                 let (mut last_tag, mut bytes, arrival_ms) = (0, 0, now_ms());
@@ -156,16 +149,19 @@ impl Consume {
                 }
                 let _ = to_ack.send((pipeline.submit(batch), last_tag, bytes));
             };
+            let mut ending = pin!(self.ending());
             loop {
                 tokio::select! {
                     Some(chunk) = deliveries.recv() => submit(chunk),
-                    end = consumer.next() => break end.transpose().map(drop)?,
+                    () = &mut ending => break,
+                    end = consumer.next() => {
+                        end.transpose()?;
+                        bail!("the broker cancelled the consumer, as it does when a queue is deleted");
+                    }
                 }
             }
+            deliveries.close();
             std::iter::from_fn(|| deliveries.try_recv().ok()).for_each(submit);
-            if !ending.is_cancelled() {
-                bail!("the broker cancelled the consumer, as it does when a queue is deleted");
-            }
             Ok(())
         };
         let ack = async {
@@ -181,8 +177,9 @@ impl Consume {
             }
             Ok(())
         };
-        tokio::try_join!(cancel, read, ack)?;
-        // Closing only the connection can overtake the last acks.
+        tokio::try_join!(read, ack)?;
+        // This gives back, in order, what was delivered and not taken. Cancelling the consumer would not:
+        // RabbitMQ 3.13 then shuffles what is in flight. And closing only the connection can overtake the last acks.
         Ok(channel.close(200, "goodbye".into()).await?)
     }
 }

@@ -158,11 +158,13 @@ async fn carry(
             buffer.copy_within(whole..filled + read, 0);
             filled = filled + read - whole;
 
-            // Deliveries first, so that lapin cannot end a consumer ahead of its last one.
-            delivered_bytes += splitter.deliveries.iter().map(|delivery| delivery.body.bytes.len() as u64).sum::<u64>();
             for (channel, consumer) in consumers.lock().iter() {
                 let own: Vec<_> = splitter.deliveries.extract_if(.., |delivery| delivery.channel == *channel).collect();
-                let _ = (!own.is_empty()).then(|| consumer.send(own));
+                let bytes: u64 = own.iter().map(|delivery| delivery.body.bytes.len() as u64).sum();
+                // What a consumer no longer takes stays unacked, and goes back to its queue.
+                if !own.is_empty() && consumer.send(own).is_ok() {
+                    delivered_bytes += bytes;
+                }
             }
             // A busy broker sends no heartbeats, and lapin sees nothing of what keeps it busy.
             if lapin_heard.elapsed() > REASSURE_EVERY && !consumers.lock().is_empty() {

@@ -97,9 +97,12 @@ async fn sigterm_mid_stream_acks_all_that_it_took() {
     // Without uids, any event that was committed and not acked would be counted twice.
     amqp.publish("equipment", crate::rounds(100, 0, 400).map(|event| event.with("uid", Value::Null))).await;
 
-    rig.start().await;
-    until("the host is at work", async || rig.plugin("counter").await["done"].number() > 0).await;
-    rig.stop().await;
+    for _ in 0..5 {
+        rig.start().await;
+        let before = rig.plugin("counter").await["done"].number().min(39_999);
+        until("the host is at work", async || rig.plugin("counter").await["done"].number() > before).await;
+        rig.stop().await;
+    }
     rig.start().await;
     amqp.until_queue("equipment", 0, 1).await;
     rig.expect_counts("counter", 100, 400).await;
