@@ -20,26 +20,30 @@ async fn main() {
             let names = [$($name),*];
             assert!(groups.iter().all(|group| names.contains(&&**group)), "the groups are {names:?}");
             table::heading();
-            $(if wanted($name) { $run().await })*
+            $(if wanted($name) {
+                // What one group has written must not slow the next one's disk.
+                rustix::fs::sync();
+                $run().await;
+            })*
         };
     }
     groups! {
         "drain" => broker::drain,
         "peers" => broker::peers,
-        "relay" => broker::relay,
-        "large" => broker::large,
         "bulk" => http::bulk,
         "single" => http::single,
         "steady" => http::steady,
-        "resume" => plugins::resume,
-        "slow" => plugins::slow,
-        "neighbours" => plugins::neighbours,
         "replace" => plugins::replace,
+        "neighbours" => plugins::neighbours,
+        "slow" => plugins::slow,
+        "relay" => broker::relay,
+        "resume" => plugins::resume,
         "python" => plugins::python,
-        "uids" => scale::uids,
-        "keys" => scale::keys,
         "tenants" => scale::tenants,
         "memory" => scale::memory,
+        "uids" => scale::uids,
+        "keys" => scale::keys,
+        "large" => broker::large,
         "shapes" => wide::shapes,
         "verbs" => wide::verbs,
     }

@@ -14,7 +14,8 @@ async fn aged(case: &str, history: Workload<'_>, times: u64, workload: Workload<
         history.bulk(&rig, &["counter"]).await;
     }
     let [full, empty, standard] = medians(async || {
-        [workload.bulk(&rig, &["counter"]).await, workload.bulk_rate().await, STANDARD.bulk_rate().await]
+        let (full, empty) = (workload.bulk(&rig, &["counter"]).await, workload.bulk_rate().await);
+        [full, empty, if workload.keys == STANDARD.keys { empty } else { STANDARD.bulk_rate().await }]
     })
     .await;
     table::ratio(case, full, ("the same events on an empty store", empty), Some(0.7));

@@ -17,8 +17,15 @@ pub async fn shapes() {
         ("one hot key", Workload { keys: 1, ..STANDARD }),
         ("no keys", Workload { keys: 0, ..STANDARD }),
     ];
-    for (shape, workload) in shapes {
-        let [rate, standard] = medians(async || [workload.bulk_rate().await, STANDARD.bulk_rate().await]).await;
+    let [standard, rates @ ..] = medians(async || {
+        let mut rates = [STANDARD.bulk_rate().await; 6];
+        for (rate, (_, workload)) in rates[1..].iter_mut().zip(&shapes) {
+            *rate = workload.bulk_rate().await;
+        }
+        rates
+    })
+    .await;
+    for ((shape, _), rate) in shapes.iter().zip(rates) {
         table::ratio(&format!("HTTP in bulk, {shape}"), rate, ("the standard workload", standard), None);
     }
 }
