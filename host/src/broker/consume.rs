@@ -1,34 +1,22 @@
-//! Feeds one queue into the pipeline.
-//!
-//! Acks are cumulative, and follow the commit. They go only to the channel that made the delivery,
-//! so after a reconnect the broker delivers again, and dedup recognises what was committed.
+//! Keeps one queue consumed: declared, bound, and fed into the pipeline whenever the store has room.
 
-use std::{collections::BTreeSet, pin::pin, sync::Arc};
+use std::{collections::BTreeSet, sync::Arc};
 
-use anyhow::{Error, Result, bail};
-use futures_util::{StreamExt, stream};
-use lapin::{
-    Channel, Consumer,
-    options::{BasicAckOptions, BasicConsumeOptions, BasicQosOptions, QueueBindOptions},
-    types::{AMQPValue, FieldTable},
-};
-use tokio::sync::mpsc;
+use anyhow::{Error, Result};
+use lapin::{options::QueueBindOptions, types::FieldTable};
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    Attempts, Broker, DEPTH_HEADER, LinkState, Role,
-    frames::Delivery,
+    Broker,
+    attempts::{Attempts, LinkState, Role},
+    feed::Feed,
     link::{Link, promptly},
     topology::{exists, routing_key, short},
 };
 use crate::{
-    event::{Destination, Envelope, Subscription, now_ms},
-    pipeline::{Arrival, Batch, Gate, Route},
-    store::{Cause, Failure, Source, Target},
+    event::{Destination, Subscription},
+    pipeline::Gate,
 };
-
-/// The most that quorum queues are documented to allow.
-const PREFETCH: u16 = 2000;
 
 pub(super) struct Consume {
     broker: Arc<Broker>,
@@ -81,8 +69,8 @@ impl Consume {
         let (mut broadcasts, is_broadcast) = (pipeline.broadcasts(), self.source == Destination::Broadcast);
         let catalogue = config.borrow().envelope.catalogue.clone();
         let dead_queue = promptly(topology.declare_queue(&link.connection, &self.source, &catalogue)).await?;
-        let subscribed = promptly(subscribe(link, queue)).await?;
-        let channel = subscribed.channel.clone();
+        let feed = promptly(Feed::subscribe(link, queue, false)).await?;
+        let channel = feed.channel.clone();
         let mut bound = BTreeSet::new();
         let mut bind = async |wanted: BTreeSet<Subscription>| {
             let (queue, exchange) = (short(queue)?, short(&topology.exchange())?);
@@ -106,11 +94,11 @@ impl Consume {
         let dead_feed = async {
             let Some(dead_queue) = &dead_queue else { return Ok(()) };
             tokio::select! {
-                subscribed = subscribe(link, dead_queue) => self.feed(link, subscribed?, true).await,
+                feed = Feed::subscribe(link, dead_queue, true) => feed?.run(&self.broker, link, self.ending()).await,
                 () = self.ending() => Ok(()),
             }
         };
-        let feeds = async { tokio::try_join!(self.feed(link, subscribed, false), dead_feed) };
+        let feeds = async { tokio::try_join!(feed.run(&self.broker, link, self.ending()), dead_feed) };
         let follow_subscriptions = async {
             loop {
                 let wanted = broadcasts.borrow_and_update().clone();
@@ -131,91 +119,4 @@ impl Consume {
         let mut gate = self.broker.pipeline.gate();
         self.attempts.stop.run_until_cancelled(gate.wait_for(|gate| *gate != Gate::Open)).await;
     }
-
-    async fn feed(&self, link: &Link, subscribed: Subscribed, dead_lettered: bool) -> Result<()> {
-        let Broker { pipeline, config, .. } = &*self.broker;
-        let Subscribed { channel, mut consumer, mut deliveries } = subscribed;
-        let (to_ack, mut submitted) = mpsc::unbounded_channel();
-
-        let read = async {
-            let to_ack = to_ack;
-            let submit = |chunk: Vec<Delivery>| {
-                let (config, mut batch) = (config.borrow().clone(), Batch::default());
-                let (mut last_tag, mut bytes, arrival_ms) = (0, 0, now_ms());
-                batch.arrivals.reserve(chunk.len());
-                for delivery in chunk {
-                    (last_tag, bytes) = (delivery.tag, bytes + delivery.body.bytes.len() as u64);
-                    add(&mut batch, delivery, &config.envelope, arrival_ms, dead_lettered);
-                }
-                let _ = to_ack.send((pipeline.submit(batch), last_tag, bytes));
-            };
-            let mut ending = pin!(self.ending());
-            loop {
-                tokio::select! {
-                    Some(chunk) = deliveries.recv() => submit(chunk),
-                    () = &mut ending => break,
-                    end = consumer.next() => {
-                        end.transpose()?;
-                        bail!("the broker cancelled the consumer, as it does when a queue is deleted");
-                    }
-                }
-            }
-            deliveries.close();
-            std::iter::from_fn(|| deliveries.try_recv().ok()).for_each(submit);
-            Ok(())
-        };
-        let ack = async {
-            let committed = stream::poll_fn(|cx| submitted.poll_recv(cx))
-                .then(async |(receipt, tag, bytes)| receipt.await.map(|_| (tag, bytes)));
-            let mut committed = pin!(committed.ready_chunks(PREFETCH.into()));
-            while let Some(batches) = committed.next().await {
-                let (tag, bytes) = batches.into_iter().try_fold((0, 0), |(_, sum), batch: Result<(u64, u64)>| {
-                    batch.map(|(tag, bytes)| (tag, sum + bytes))
-                })?;
-                link.released.send_modify(|released| *released += bytes);
-                channel.basic_ack(tag, BasicAckOptions { multiple: true }).await?;
-            }
-            Ok(())
-        };
-        tokio::try_join!(read, ack)?;
-        // This gives back, in order, what was delivered and not taken. Cancelling the consumer would not:
-        // RabbitMQ 3.13 then shuffles what is in flight. And closing only the connection can overtake the last acks.
-        Ok(channel.close(200, "goodbye".into()).await?)
-    }
-}
-
-struct Subscribed {
-    channel: Channel,
-    consumer: Consumer,
-    deliveries: mpsc::UnboundedReceiver<Vec<Delivery>>,
-}
-
-async fn subscribe(link: &Link, queue: &str) -> Result<Subscribed> {
-    let channel = link.connection.create_channel().await?;
-    let deliveries = link.deliveries(channel.id());
-    channel.basic_qos(PREFETCH, BasicQosOptions::default()).await?;
-    let consumer =
-        channel.basic_consume(short(queue)?, "".into(), BasicConsumeOptions::default(), FieldTable::default()).await?;
-    Ok(Subscribed { channel, consumer, deliveries })
-}
-
-fn add(batch: &mut Batch, delivery: Delivery, envelope: &Envelope, arrival_ms: i64, dead_lettered: bool) {
-    let Delivery { body, headers, .. } = delivery;
-    let header = |name: &str| headers.inner().get(name);
-    let mut decoded = match envelope.decode(&body, arrival_ms) {
-        Ok(decoded) => decoded,
-        Err(error) => return batch.unreadable.push((body, Failure::new(Cause::Unreadable, format!("{error:#}")))),
-    };
-    decoded.event.cascade.depth =
-        header(DEPTH_HEADER).and_then(AMQPValue::as_long_int).map_or(0, |depth| depth.clamp(0, 255) as u8);
-
-    let route = if dead_lettered {
-        let why = header("x-first-death-reason")
-            .and_then(AMQPValue::as_long_string)
-            .map_or("no reason given".into(), ToString::to_string);
-        Route::Dead(Box::new(Failure::new(Cause::Broker, format!("RabbitMQ dead-lettered it: {why}"))))
-    } else {
-        Route::To(Target::Subscribers)
-    };
-    batch.arrivals.push(Arrival::from_outside(decoded, Source::Broker, route));
 }

@@ -3,7 +3,9 @@
 //! Each queue and each destination has a connection of its own, which is made again for ever.
 //! So a deleted queue, a full one or a memory alarm holds up nothing else.
 
+mod attempts;
 mod consume;
+mod feed;
 mod frames;
 mod link;
 mod relay;
@@ -12,52 +14,28 @@ mod topology;
 use std::{
     collections::{BTreeMap, HashSet},
     fs,
+    path::Path,
     sync::Arc,
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use anyhow::{Context, Result, anyhow, ensure};
 use lapin::uri::AMQPUri;
 use parking_lot::Mutex;
-use serde::Serialize;
 use tokio::{sync::watch, task::JoinSet};
 use tokio_util::sync::CancellationToken;
 
-use self::{
-    consume::Consume,
-    link::{Endpoints, Link},
-    relay::Relay,
-    topology::Topology,
+pub use self::attempts::{LinkState, Role};
+use self::{attempts::LinkName, consume::Consume, link::Endpoints, relay::Relay, topology::Topology};
+use crate::{
+    config::Config,
+    event::{Destination, Name},
+    pipeline::Pipeline,
 };
-use crate::{config::Config, event::Destination, pipeline::Pipeline};
 
-const FIRST_BACKOFF: Duration = Duration::from_millis(100);
-const MAX_BACKOFF: Duration = Duration::from_secs(5);
 const HEARTBEAT_SECONDS: u16 = 10;
 /// How deep an event is in a chain of emits, so that a loop between services ends too.
 const DEPTH_HEADER: &str = "x-andon-depth";
-
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Role {
-    Consume,
-    Relay,
-}
-
-#[derive(Clone, PartialEq, Serialize)]
-#[serde(tag = "state", content = "reason", rename_all = "lowercase")]
-pub enum LinkState {
-    Connecting,
-    Up,
-    /// The broker takes no publishes for now.
-    Blocked(String),
-    Down(String),
-    /// Not consuming, since the store has no room.
-    Held,
-}
-
-/// A role, and the queue or exchange that it is played on.
-pub type LinkName = (Role, String);
 
 pub struct Broker {
     config: watch::Receiver<Arc<Config>>,
@@ -96,9 +74,8 @@ impl Broker {
             Ok(uri)
         };
         let uris = (1..).zip(&broker.url.0).map(parse).collect::<Result<_>>()?;
-        let read = |path| {
-            fs::read_to_string(path)
-                .with_context(|| format!("cannot read broker.ca_file, {}", std::path::Path::display(path)))
+        let read = |path: &Path| {
+            fs::read_to_string(path).with_context(|| format!("cannot read broker.ca_file, {}", path.display()))
         };
         let ca_pem = broker.ca_file.as_deref().map(read).transpose()?;
         ensure!(
@@ -123,7 +100,7 @@ impl Broker {
         while !stop.is_cancelled() {
             let catalogue = config.borrow_and_update().envelope.catalogue.clone();
             consumers
-                .extract_if(.., |queue: &crate::event::Name, _| !catalogue.consumes(queue))
+                .extract_if(.., |queue: &Name, _| !catalogue.consumes(queue))
                 .for_each(|(_, stop): (_, CancellationToken)| stop.cancel());
             for (queue, _) in catalogue.queues().filter(|(queue, _)| catalogue.consumes(queue)) {
                 consumers.entry(queue.clone()).or_insert_with(|| {
@@ -147,7 +124,7 @@ impl Broker {
             }
             // Only the first event for a destination waits on this loop, so it need not keep pace with commits.
             let outbox_grew = async {
-                tokio::time::sleep(FIRST_BACKOFF).await;
+                tokio::time::sleep(Duration::from_millis(100)).await;
                 outbox.changed().await
             };
             tokio::select! {
@@ -157,65 +134,5 @@ impl Broker {
             }
         }
         tasks.join_all().await;
-    }
-
-    fn set_link(&self, name: &LinkName, state: Option<LinkState>) {
-        let mut links = self.links.lock();
-        let before = match state.clone() {
-            Some(state) => links.insert(name.clone(), state),
-            None => links.remove(name),
-        };
-        self.pipeline
-            .set_intake_up(links.iter().all(|((role, _), state)| *role != Role::Consume || *state == LinkState::Up));
-        let (doing, on) = (if name.0 == Role::Consume { "consuming" } else { "relaying to" }, &name.1);
-        match state.filter(|state| before.as_ref() != Some(state)) {
-            Some(LinkState::Up) => tracing::info!("{doing} {on}"),
-            Some(LinkState::Down(reason)) => tracing::error!("not {doing} {on}: {reason}; trying again"),
-            Some(LinkState::Blocked(reason)) => {
-                tracing::warn!("the broker has blocked {doing} {on}: {reason}; events wait in the outbox")
-            }
-            _ => {}
-        }
-    }
-}
-
-/// One connection's life: each failure is reported, waited out, and followed by the next URL.
-struct Attempts {
-    broker: Arc<Broker>,
-    name: LinkName,
-    stop: CancellationToken,
-    count: usize,
-    backoff: Duration,
-    began: Instant,
-}
-
-impl Attempts {
-    fn new(broker: Arc<Broker>, name: LinkName, stop: CancellationToken) -> Self {
-        broker.set_link(&name, Some(LinkState::Connecting));
-        Self { broker, name, stop, count: 0, backoff: FIRST_BACKOFF, began: Instant::now() }
-    }
-
-    fn set(&self, state: LinkState) {
-        self.broker.set_link(&self.name, Some(state));
-    }
-
-    async fn connect(&mut self) -> Result<Link> {
-        self.began = Instant::now();
-        let label = format!("andon {} {}", self.broker.config.borrow().service, self.name.1);
-        self.broker.endpoints.connect(self.count, label).await
-    }
-
-    async fn failed(&mut self, error: &anyhow::Error) {
-        self.set(LinkState::Down(link::describe(error)));
-        self.count += 1;
-        self.backoff =
-            if self.began.elapsed() > MAX_BACKOFF { FIRST_BACKOFF } else { MAX_BACKOFF.min(self.backoff * 2) };
-        self.stop.run_until_cancelled(tokio::time::sleep(self.backoff.mul_f64(0.5 + fastrand::f64() / 2.0))).await;
-    }
-}
-
-impl Drop for Attempts {
-    fn drop(&mut self) {
-        self.broker.set_link(&self.name, None);
     }
 }

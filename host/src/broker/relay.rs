@@ -16,7 +16,8 @@ use lapin::{
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    Attempts, Broker, DEPTH_HEADER, LinkState, Role,
+    Broker, DEPTH_HEADER,
+    attempts::{Attempts, LinkState, Role},
     link::{Link, promptly},
     topology::{routing_key, short},
 };

@@ -1,10 +1,13 @@
 //! Whatever happens to the broker or the link, each event is handled once and in order.
 
 use std::{
+    io::Write,
     sync::Arc,
     time::{Duration, Instant},
 };
 
+use flate2::{Compression, write::GzEncoder};
+use lapin::BasicProperties;
 use rig::*;
 
 use super::workshop;
@@ -209,4 +212,28 @@ async fn order_holds_through_failures_a_reload_and_a_reconnect() {
     assert_eq!(rig.state("puppet", "stuck", "seen").await, Value::Null);
     web.set_down(false);
     rig.until_state("puppet", "stuck", "seen", json!([1, 2, 3, 4])).await;
+}
+
+#[tokio::test]
+async fn messages_that_inflate_a_thousandfold_are_taken_a_few_at_a_time() {
+    let amqp = Amqp::shared().await;
+    let rig = workshop(&amqp, &amqp.url, "counter", "").await;
+    rig.stop().await;
+    let gzip = |bytes: &[u8]| {
+        let mut member = GzEncoder::new(Vec::new(), Compression::default());
+        member.write_all(bytes).and_then(|()| member.finish()).unwrap()
+    };
+    let padding = gzip(format!("{}\"}}", "x".repeat(1_000_000)).as_bytes());
+    let message = |n| {
+        let start = format!(r#"{{"event_id":65537,"uid":{n},"key":"k0","padding":""#);
+        (
+            [gzip(start.as_bytes()), padding.clone()].concat(),
+            BasicProperties::default().with_content_encoding("gzip".into()),
+        )
+    };
+    assert!(amqp.try_publish("equipment", (0..500).map(message)).await);
+
+    rig.start().await;
+    rig.expect_counts("counter", 1, 500).await;
+    assert!(rig.memory_mib().1 < 350, "they were 500 MB; {:?}", rig.memory_mib());
 }

@@ -1,6 +1,7 @@
 //! One plugin's loop: obey commands, run calls for a moment, report, and sleep when nothing can run.
 
 mod calls;
+mod report;
 
 use std::{
     future::poll_fn,
@@ -15,8 +16,7 @@ use tokio::sync::{mpsc, oneshot};
 
 use self::calls::{Call, Step};
 use super::{
-    Command, Committed, Duty, Health, Outcome, Report, Wiring, backlog::Backlog, judge::Judge, lanes::Lanes,
-    rate::Pacer,
+    Command, Committed, Duty, Health, Outcome, Wiring, backlog::Backlog, judge::Judge, lanes::Lanes, rate::Pacer,
 };
 use crate::{
     allocator::return_free_memory,
@@ -33,11 +33,11 @@ const ROUND: Duration = Duration::from_millis(1);
 const QUIET: Duration = Duration::from_secs(1);
 /// How long a halt waits for running calls. The rest are dropped, at no cost to their events.
 const HALT_GRACE: Duration = Duration::from_secs(5);
-/// The outcomes of all plugins that may await a commit, and what one plugin may have whatever the others do.
+/// Outcomes that may await a commit: one plugin's, and all plugins'. Each counts its event, though plugins share those.
 const MAX_UNCOMMITTED_BYTES: u64 = 32 << 20;
+const ALL_UNCOMMITTED_BYTES: u64 = 128 << 20;
+/// What a plugin may have whatever the others do.
 const OWN_UNCOMMITTED_BYTES: u64 = 256 << 10;
-/// A caller is told that its event has to wait if the rate would hold it up for longer than this.
-const RATE_PATIENCE: Duration = Duration::from_secs(1);
 
 pub(super) struct Run {
     wiring: Wiring,
@@ -251,7 +251,8 @@ impl Run {
 
     fn is_far_ahead(&self) -> bool {
         let (own, unreported) = (self.mark - self.committed.mark(), self.mark - self.reported_mark);
-        own > OWN_UNCOMMITTED_BYTES && self.committed.all_plugins_owe.load(Relaxed) + unreported > MAX_UNCOMMITTED_BYTES
+        let all = self.committed.all_plugins_owe.load(Relaxed) + unreported;
+        own > MAX_UNCOMMITTED_BYTES || (own > OWN_UNCOMMITTED_BYTES && all > ALL_UNCOMMITTED_BYTES)
     }
 
     /// How long an idle runner may sleep: until the first thing that was still ahead when its last round began.
@@ -275,46 +276,6 @@ impl Run {
         .into_iter()
         .flatten()
         .min()
-    }
-
-    fn report(&mut self, idle: bool) {
-        let obstacle = self.obstacle().or(self.judge.breaker.is_open().then_some("the plugin's breaker is open"));
-        let stalled = obstacle.is_some() || !self.running.is_empty() || self.backlog.is_behind();
-        let settled = if idle { self.last_arrived } else { self.last_started.max(self.reported.0) };
-        let waits = self.held_up(obstacle, idle);
-        if !self.outcomes.is_empty() || !waits.is_empty() || self.reported != (settled, stalled) {
-            self.committed.all_plugins_owe.fetch_add(self.mark - self.reported_mark, Relaxed);
-            (self.reported, self.reported_mark) = ((settled, stalled), self.mark);
-            (self.wiring.report)(Report { outcomes: std::mem::take(&mut self.outcomes), waits, settled, stalled });
-        }
-
-        let version = self.duty.plugin.as_ref().map(|plugin| plugin.grants.code.version);
-        let health = version.map(|version| (version, self.judge.health()));
-        if let Some(health) = health.filter(|_| health != self.reported_health) {
-            self.reported_health = Some(health);
-            let _ = self.wiring.health.send(health);
-        }
-    }
-
-    /// Takes out the watched jobs that have to wait.
-    fn held_up(&mut self, obstacle: Option<&'static str>, idle: bool) -> Vec<(Seq, &'static str)> {
-        if self.watched.is_empty() {
-            return Vec::new();
-        }
-        let rate = self.policy().and_then(|policy| policy.rate);
-        let queued =
-            rate.map(|rate| rate.interval.saturating_mul(self.watched.len() as u32 - 1) + self.pacer.wait(Some(rate)));
-        let all = obstacle
-            .or(self.backlog.is_behind().then_some("the plugin has a backlog"))
-            .or(queued.filter(|wait| *wait > RATE_PATIENCE).map(|_| "the plugin is at its rate"));
-        if let Some(reason) = all {
-            return self.watched.drain().map(|(seq, _)| (seq, reason)).collect();
-        }
-        if !idle || !std::mem::take(&mut self.recheck_watched) {
-            return Vec::new();
-        }
-        let held = self.watched.extract_if(|_, lane| lane.is_some_and(|lane| self.lanes.is_held(lane)));
-        held.map(|(seq, _)| (seq, "an earlier event holds its key")).collect()
     }
 
     fn advance_halt(&mut self) {

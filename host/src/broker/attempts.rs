@@ -1,0 +1,101 @@
+//! One connection's life: each failure is reported, waited out, and followed by the next URL.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use anyhow::Result;
+use serde::Serialize;
+use tokio_util::sync::CancellationToken;
+
+use super::{
+    Broker,
+    link::{self, Link},
+};
+
+const FIRST_BACKOFF: Duration = Duration::from_millis(100);
+const MAX_BACKOFF: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Role {
+    Consume,
+    Relay,
+}
+
+#[derive(Clone, PartialEq, Serialize)]
+#[serde(tag = "state", content = "reason", rename_all = "lowercase")]
+pub enum LinkState {
+    Connecting,
+    Up,
+    /// The broker takes no publishes for now.
+    Blocked(String),
+    Down(String),
+    /// Not consuming, since the store has no room.
+    Held,
+}
+
+/// A role, and the queue or exchange that it is played on.
+pub type LinkName = (Role, String);
+
+pub(super) struct Attempts {
+    broker: Arc<Broker>,
+    pub name: LinkName,
+    pub stop: CancellationToken,
+    count: usize,
+    backoff: Duration,
+    began: Instant,
+}
+
+impl Attempts {
+    pub(super) fn new(broker: Arc<Broker>, name: LinkName, stop: CancellationToken) -> Self {
+        broker.set_link(&name, Some(LinkState::Connecting));
+        Self { broker, name, stop, count: 0, backoff: FIRST_BACKOFF, began: Instant::now() }
+    }
+
+    pub(super) fn set(&self, state: LinkState) {
+        self.broker.set_link(&self.name, Some(state));
+    }
+
+    pub(super) async fn connect(&mut self) -> Result<Link> {
+        self.began = Instant::now();
+        let label = format!("andon {} {}", self.broker.config.borrow().service, self.name.1);
+        self.broker.endpoints.connect(self.count, label).await
+    }
+
+    pub(super) async fn failed(&mut self, error: &anyhow::Error) {
+        self.set(LinkState::Down(link::describe(error)));
+        self.count += 1;
+        self.backoff =
+            if self.began.elapsed() > MAX_BACKOFF { FIRST_BACKOFF } else { MAX_BACKOFF.min(self.backoff * 2) };
+        self.stop.run_until_cancelled(tokio::time::sleep(self.backoff.mul_f64(0.5 + fastrand::f64() / 2.0))).await;
+    }
+}
+
+impl Drop for Attempts {
+    fn drop(&mut self) {
+        self.broker.set_link(&self.name, None);
+    }
+}
+
+impl Broker {
+    pub(super) fn set_link(&self, name: &LinkName, state: Option<LinkState>) {
+        let mut links = self.links.lock();
+        let before = match state.clone() {
+            Some(state) => links.insert(name.clone(), state),
+            None => links.remove(name),
+        };
+        self.pipeline
+            .set_intake_up(links.iter().all(|((role, _), state)| *role != Role::Consume || *state == LinkState::Up));
+        let (doing, on) = (if name.0 == Role::Consume { "consuming" } else { "relaying to" }, &name.1);
+        match state.filter(|state| before.as_ref() != Some(state)) {
+            Some(LinkState::Up) => tracing::info!("{doing} {on}"),
+            Some(LinkState::Down(reason)) => tracing::error!("not {doing} {on}: {reason}; trying again"),
+            Some(LinkState::Blocked(reason)) => {
+                tracing::warn!("the broker has blocked {doing} {on}: {reason}; events wait in the outbox")
+            }
+            _ => {}
+        }
+    }
+}

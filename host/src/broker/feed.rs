@@ -1,0 +1,137 @@
+//! Feeds one channel's deliveries into the pipeline.
+//!
+//! Acks are cumulative, and follow the commit. They go only to the channel that made the delivery,
+//! so after a reconnect the broker delivers again, and dedup recognises what was committed.
+
+use std::pin::pin;
+
+use anyhow::{Result, bail};
+use futures_util::{FutureExt, StreamExt, stream};
+use lapin::{
+    Channel, Consumer,
+    options::{BasicAckOptions, BasicConsumeOptions, BasicQosOptions},
+    types::{AMQPValue, FieldTable},
+};
+use tokio::sync::{Semaphore, mpsc};
+
+use super::{Broker, DEPTH_HEADER, frames::Delivery, link::Link, topology::short};
+use crate::{
+    event::{Envelope, now_ms},
+    pipeline::{Arrival, Batch, Route},
+    store::{Cause, Failure, Source, Target},
+};
+
+/// The most that quorum queues are documented to allow.
+const PREFETCH: u16 = 2000;
+/// For events after decompression, which the link cannot see: one batch, and all that await a commit.
+const BATCH_BYTES: usize = 4 << 20;
+const UNCOMMITTED_BYTES: usize = 32 << 20;
+
+pub(super) struct Feed {
+    pub channel: Channel,
+    consumer: Consumer,
+    deliveries: mpsc::UnboundedReceiver<Vec<Delivery>>,
+    /// Whether this queue holds what the broker has dead-lettered from another.
+    dead_lettered: bool,
+}
+
+impl Feed {
+    pub(super) async fn subscribe(link: &Link, queue: &str, dead_lettered: bool) -> Result<Self> {
+        let channel = link.connection.create_channel().await?;
+        let deliveries = link.deliveries(channel.id());
+        channel.basic_qos(PREFETCH, BasicQosOptions::default()).await?;
+        let consumer = channel
+            .basic_consume(short(queue)?, "".into(), BasicConsumeOptions::default(), FieldTable::default())
+            .await?;
+        Ok(Self { channel, consumer, deliveries, dead_lettered })
+    }
+
+    /// Ends well after `ending`, with all that it took committed and acked.
+    pub(super) async fn run(self, broker: &Broker, link: &Link, ending: impl Future<Output = ()>) -> Result<()> {
+        let Self { channel, mut consumer, mut deliveries, dead_lettered } = self;
+        let room = Semaphore::new(UNCOMMITTED_BYTES);
+        let (to_ack, mut submitted) = mpsc::unbounded_channel();
+
+        let read = async {
+            let (to_ack, mut ending, mut open) = (to_ack, pin!(ending), true);
+            loop {
+                let mut chunk = tokio::select! {
+                    chunk = deliveries.recv() => match chunk {
+                        Some(chunk) => chunk.into_iter(),
+                        None => return Ok(()),
+                    },
+                    () = &mut ending, if open => {
+                        open = false;
+                        deliveries.close();
+                        continue;
+                    }
+                    end = consumer.next() => {
+                        end.transpose()?;
+                        bail!("the broker cancelled the consumer, as it does when a queue is deleted");
+                    }
+                };
+                while chunk.len() > 0 {
+                    let (config, mut batch, arrival_ms) = (broker.config.borrow().clone(), Batch::default(), now_ms());
+                    let (mut last_tag, mut wire_bytes, mut bytes) = (0, 0, 0);
+                    batch.arrivals.reserve(chunk.len());
+                    while bytes < BATCH_BYTES
+                        && let Some(delivery) = chunk.next()
+                    {
+                        (last_tag, wire_bytes) = (delivery.tag, wire_bytes + delivery.body.bytes.len() as u64);
+                        bytes += add(&mut batch, delivery, &config.envelope, arrival_ms, dead_lettered);
+                    }
+                    let held = room.acquire_many(bytes.min(UNCOMMITTED_BYTES) as u32).await?;
+                    let _ = to_ack.send(broker.pipeline.submit(batch).map(move |receipt| {
+                        drop(held);
+                        receipt.map(|_| (last_tag, wire_bytes))
+                    }));
+                }
+            }
+        };
+        let ack = async {
+            let committed = stream::poll_fn(|cx| submitted.poll_recv(cx)).buffered(1);
+            let mut committed = pin!(committed.ready_chunks(PREFETCH.into()));
+            while let Some(batches) = committed.next().await {
+                let mut last_tag = 0;
+                for batch in batches {
+                    let wire_bytes;
+                    (last_tag, wire_bytes) = batch?;
+                    link.released.send_modify(|released| *released += wire_bytes);
+                }
+                channel.basic_ack(last_tag, BasicAckOptions { multiple: true }).await?;
+            }
+            Ok(())
+        };
+        tokio::try_join!(read, ack)?;
+        // This gives back, in order, what was delivered and not taken. Cancelling the consumer would not:
+        // RabbitMQ 3.13 then shuffles what is in flight. And closing only the connection can overtake the last acks.
+        Ok(channel.close(200, "goodbye".into()).await?)
+    }
+}
+
+/// Returns the size of the event, or 0 if there is none.
+fn add(batch: &mut Batch, delivery: Delivery, envelope: &Envelope, arrival_ms: i64, dead_lettered: bool) -> usize {
+    let Delivery { body, headers, .. } = delivery;
+    let header = |name: &str| headers.inner().get(name);
+    let mut decoded = match envelope.decode(&body, arrival_ms) {
+        Ok(decoded) => decoded,
+        Err(error) => {
+            batch.unreadable.push((body, Failure::new(Cause::Unreadable, format!("{error:#}"))));
+            return 0;
+        }
+    };
+    decoded.event.cascade.depth =
+        header(DEPTH_HEADER).and_then(AMQPValue::as_long_int).map_or(0, |depth| depth.clamp(0, 255) as u8);
+
+    let route = if dead_lettered {
+        let why = header("x-first-death-reason")
+            .and_then(AMQPValue::as_long_string)
+            .map_or("no reason given".into(), ToString::to_string);
+        Route::Dead(Box::new(Failure::new(Cause::Broker, format!("RabbitMQ dead-lettered it: {why}"))))
+    } else {
+        Route::To(Target::Subscribers)
+    };
+    let bytes = decoded.event.weight_bytes();
+    batch.arrivals.push(Arrival::from_outside(decoded, Source::Broker, route));
+    bytes
+}
