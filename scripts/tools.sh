@@ -35,16 +35,17 @@ wasm_cargo() {
     fi
 }
 
-# Builds the plugins in these crate folders, and puts each into the folder $1 as NAME.wasm.
+# Builds the plugins among these crate folders, and puts each into the folder $1 as NAME.wasm.
 build_plugins() {
-    local into=$1 crate packages=()
+    local into=$1 crate crates=()
     shift
-    for crate; do packages+=(--package "$(basename "$crate")"); done
-    wasm_cargo build --quiet --locked --profile plugin --target $WASM --target-dir "$TARGET/wasm" \
-        "${packages[@]}" ${FEATURES:+--features "$FEATURES"} || return
-    mkdir -p "$into"
     for crate; do
-        crate=$(basename "$crate")
+        if grep -q cdylib "$crate/Cargo.toml"; then crates+=("$(basename "$crate")"); fi
+    done
+    wasm_cargo build --quiet --locked --profile plugin --target $WASM --target-dir "$TARGET/wasm" \
+        "${crates[@]/#/--package=}" ${FEATURES:+--features "$FEATURES"} || return
+    mkdir -p "$into"
+    for crate in "${crates[@]}"; do
         cp "$TARGET/wasm/$WASM/plugin/${crate//-/_}.wasm" "$into/.$crate.partial"
         mv "$into/.$crate.partial" "$into/$crate.wasm"
     done
@@ -61,8 +62,10 @@ python_tools() {
 # Builds the host ($1: debug or release) and the plugins, and tells tests/rig where everything is.
 prepare_rig() {
     export ANDON_TEST_BIN=$TARGET/$1/andon ANDON_TEST_PLUGINS=$TARGET/plugins ANDON_TEST_RABBITMQ ANDON_TEST_PYTHON
+    export ANDON_TEST_MAILPIT
     ANDON_TEST_RABBITMQ=${ANDON_TEST_RABBITMQ:-$(rabbitmq 4.2.5)}
     ANDON_TEST_PYTHON=$(python_tools)/bin/python
+    ANDON_TEST_MAILPIT=$(conda_env mailpit mailpit=1)
     build_plugins "$ANDON_TEST_PLUGINS" plugins/*/ tests/guests/*/
     cargo build --workspace --locked --bins --profile "${1/debug/dev}"
 }

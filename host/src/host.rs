@@ -18,7 +18,9 @@ use crate::{
     pipeline::{Batch, Pipeline},
     reload::{ConfigFile, Plugins},
     sandbox::Sandbox,
+    schedules,
     store::Store,
+    troubles,
 };
 
 /// How long a stop waits for clients and the broker, and for the last commit.
@@ -69,7 +71,8 @@ pub async fn run(source: Source) -> Result<()> {
         host.pipeline.set_intake_up(host.broker.is_none());
         broker = host.broker.clone().map(|broker| tokio::spawn(broker.run(stopping.clone())));
         tracing::info!("ready; plugins are loaded from {}", config.plugins_dir.display());
-        stopping.run_until_cancelled(host.pipeline.clone().run_scheduler()).await;
+        let duties = async { tokio::join!(host.pipeline.run_scheduler(), schedules::run(&host), troubles::run(&host)) };
+        stopping.run_until_cancelled(duties).await;
     }
 
     tracing::info!("stopping: what is in flight is finished or parked");

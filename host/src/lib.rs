@@ -15,5 +15,7 @@ mod printable;
 mod reload;
 mod replay;
 mod sandbox;
+mod schedules;
 mod store;
 mod throttle;
+mod troubles;

@@ -15,7 +15,7 @@ use crate::{
     host::Host,
     pipeline::{Arrival, Batch, Route},
     reload::{Status, View},
-    store::{Change, DeadFilter, DeadLetter, Job, Page, Payload, Progress, Record, Source, Step, Target},
+    store::{Change, DeadFilter, DeadLetter, Deed, Job, Page, Payload, Progress, Record, Source, Step, Target},
 };
 
 const PAGE_ROWS: usize = 1000;
@@ -35,8 +35,7 @@ pub struct Request {
     pub action: Action,
     pub filter: DeadFilter,
     pub dry_run: bool,
-    pub by: String,
-    pub why: String,
+    pub deed: Deed,
 }
 
 #[derive(Default)]
@@ -73,9 +72,12 @@ pub async fn run(host: &Host, mut request: Request, abandoned: impl Fn() -> bool
         let (views, total) = (host.plugins.views(), letters.len());
         let mut edit = Edit { host, views, request: &mut request, batch: Batch::default(), holding: BTreeSet::new() };
         let done = letters.into_iter().filter_map(|letter| edit.add(letter)).count();
-        let Edit { batch, holding, .. } = edit;
+        let Edit { mut batch, holding, .. } = edit;
         (tally.done, tally.skipped) = (tally.done + done, tally.skipped + total - done);
         if !request.dry_run && done > 0 {
+            batch
+                .changes
+                .push(Change::Audit(Box::new(Deed { count: Some(tally.done as u64), ..request.deed.clone() })));
             let _halted = host.plugins.halt(|name| holding.contains(name)).await;
             pipeline.submit(batch).await?;
         }
@@ -100,7 +102,7 @@ struct Edit<'a> {
 impl Edit<'_> {
     /// `None` if the dead letter is skipped.
     fn add(&mut self, letter: DeadLetter) -> Option<()> {
-        let (id, by, why) = (letter.id, self.request.by.clone(), self.request.why.clone());
+        let (id, by, why) = (letter.id, self.request.deed.by.clone(), self.request.deed.why.clone());
         let strict = |name: &&Name| self.views.get(*name).is_some_and(|view| view.order == Order::Strict);
         let holder = letter
             .plugin

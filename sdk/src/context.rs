@@ -4,7 +4,10 @@ use std::{fmt::Display, time::Duration};
 
 use serde::{Serialize, de::DeserializeOwned};
 
-use crate::{Alert, EventId, Level, LogLevel, OrReject, Outgoing, Result, imports, wit::andon::plugin::types::Event};
+use crate::{
+    Alert, AlertReport, EventId, Level, LogLevel, OrReject, Outgoing, Result, defer, imports,
+    wit::andon::plugin::types::Event,
+};
 
 /// State, timers, emits and alerts belong to the event's tenant and key, and are kept only if the handler succeeds.
 pub struct Context {
@@ -148,6 +151,11 @@ impl Context {
     pub fn is_open(&self, name: &str) -> bool {
         imports::alerts::is_open(name)
     }
+
+    /// For channels: this key's `timer` will tell people of the alert. How that ends is then shown with the alert.
+    pub fn carry(&mut self, alert: &AlertReport, timer: &str) {
+        imports::alerts::carry(&alert.uid, timer);
+    }
 }
 
 /// The host.
@@ -167,6 +175,14 @@ impl Context {
 
     pub fn random(&self) -> u64 {
         imports::host::random()
+    }
+
+    /// Defers the event unless `interval` has passed since any call of this plugin last got past this `name`.
+    pub fn pace(&mut self, name: &str, interval: Duration) -> Result {
+        match imports::host::pace(name, millis(interval).try_into().unwrap_or(u32::MAX)) {
+            0 => Ok(()),
+            wait_ms => defer(Duration::from_millis(wait_ms.into())),
+        }
     }
 }
 

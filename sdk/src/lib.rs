@@ -21,19 +21,23 @@
 //! assert_eq!(run.state("total"), Some(12));
 //! ```
 
+mod alert;
 mod context;
 mod error;
 pub mod http;
+mod mail;
 mod outgoing;
 mod plugin;
 #[cfg(not(target_family = "wasm"))]
 pub mod test;
 
+pub use alert::{Alert, AlertReport, Level};
 pub use context::{Context, setting};
 pub use error::{Error, OrReject, Result, defer, reject, retry};
-pub use outgoing::{Alert, Outgoing};
-pub use plugin::{EventId, Module, Plugin, Selector, Timer};
-pub use wit::andon::plugin::{alerts::Level, host::Level as LogLevel};
+pub use mail::Mail;
+pub use outgoing::Outgoing;
+pub use plugin::{EventId, Module, Plugin, Recheck, Selector, Timer};
+pub use wit::andon::plugin::host::Level as LogLevel;
 
 #[cfg(not(target_family = "wasm"))]
 use self::test::imports;
@@ -49,8 +53,8 @@ pub mod prelude {
     #[cfg(not(target_family = "wasm"))]
     pub use crate::test;
     pub use crate::{
-        Alert, Context, EventId, Level, LogLevel, Module, OrReject, Outgoing, Result, Timer, defer, handlers, http,
-        reject, retry,
+        Alert, AlertReport, Context, EventId, Level, LogLevel, Mail, Module, OrReject, Outgoing, Recheck, Result,
+        Timer, defer, handlers, http, reject, retry,
     };
 }
 

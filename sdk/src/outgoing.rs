@@ -1,15 +1,10 @@
-//! What a handler sends: events and alerts.
+//! The events that a handler sends.
 
-use std::{fmt::Display, time::Duration};
+use std::time::Duration;
 
 use serde::Serialize;
-use serde_json::Value;
 
-use crate::{
-    EventId, Level, Result,
-    context::millis,
-    wit::andon::plugin::{alerts, bus},
-};
+use crate::{EventId, Result, context::millis, wit::andon::plugin::bus};
 
 /// An event to emit, in the tenant of the one being handled.
 #[derive(Clone, Debug, PartialEq)]
@@ -44,37 +39,5 @@ impl Outgoing {
 impl From<Outgoing> for bus::Outgoing {
     fn from(Outgoing { id, key, meta, data, delay }: Outgoing) -> Self {
         Self { event_id: id.0, key, meta, data: data.into(), delay_ms: millis(delay) }
-    }
-}
-
-/// A message for people.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Alert {
-    pub name: String,
-    pub level: Level,
-    pub text: String,
-    /// People or groups. Empty means whoever is told by default.
-    pub to: Vec<String>,
-    pub data: Value,
-}
-
-impl Alert {
-    pub fn new(level: Level, name: &str, text: impl Display) -> Self {
-        Self { name: name.to_owned(), level, text: text.to_string(), to: Vec::new(), data: Value::Null }
-    }
-
-    pub fn to(mut self, who: impl Into<String>) -> Self {
-        self.to.push(who.into());
-        self
-    }
-
-    pub fn data(self, data: Value) -> Self {
-        Self { data, ..self }
-    }
-}
-
-impl From<Alert> for alerts::Alert {
-    fn from(Alert { name, level, text, to, data }: Alert) -> Self {
-        Self { name, level, text, to, data: data.to_string().into() }
     }
 }

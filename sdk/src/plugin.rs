@@ -14,6 +14,11 @@ use crate::{
 pub struct EventId(pub u32);
 
 impl EventId {
+    /// Any JSON that a service or the host sends. The event's key is its routing key.
+    pub const SYSTEM: Self = Self::new(65535, 1);
+    /// An alert has opened, risen or cleared. The data is an [`AlertReport`](crate::AlertReport), and the key its level.
+    pub const ALERT_CHANGED: Self = Self::new(65535, 2);
+    pub(crate) const RECHECK: Self = Self::new(65535, 3);
     pub(crate) const TIMER: Self = Self::new(65535, 4);
 
     pub const fn new(module: u16, event: u16) -> Self {
@@ -39,18 +44,24 @@ impl fmt::Display for EventId {
 #[derive(Clone, Copy)]
 pub struct Module(pub u16);
 
-/// Selects the timers of this name.
+/// Selects the timers of this name, and those whose names go on with `/`, such as `due/line-2`.
 #[derive(Clone, Copy)]
 pub struct Timer(pub &'static str);
 
+/// Selects the rechecks of this plugin's open alerts of this name. The data is an
+/// [`AlertReport`](crate::AlertReport), and the context has the alert's key and state.
+#[derive(Clone, Copy)]
+pub struct Recheck(pub &'static str);
+
 /// What stands to the left of `=>` in [`handlers!`](crate::handlers): an [`EventId`], a [`Module`],
-/// a [`Timer`], or a list of those.
+/// a [`Timer`], a [`Recheck`], or a list of those.
 pub struct Selector(Vec<Choice>);
 
 /// The narrowest first.
 #[derive(Clone, Copy)]
 enum Choice {
     Timer(&'static str),
+    Recheck(&'static str),
     Event(EventId),
     Module(u16),
 }
@@ -70,6 +81,12 @@ impl From<Module> for Selector {
 impl From<Timer> for Selector {
     fn from(Timer(name): Timer) -> Self {
         Self(vec![Choice::Timer(name)])
+    }
+}
+
+impl From<Recheck> for Selector {
+    fn from(Recheck(name): Recheck) -> Self {
+        Self(vec![Choice::Recheck(name)])
     }
 }
 
@@ -120,9 +137,13 @@ impl Plugin {
         let mut cx = Context::new(event);
         let (id, timer) = (cx.event_id(), cx.meta("timer"));
         let rank = |choice: &Choice| match *choice {
-            Choice::Timer(name) => (id == EventId::TIMER && timer == Some(name)).then_some(0),
-            Choice::Event(wanted) => (wanted == id).then_some(1),
-            Choice::Module(module) => (module == id.module()).then_some(2),
+            Choice::Timer(name) => match timer.filter(|_| id == EventId::TIMER)?.strip_prefix(name)? {
+                "" => Some(0),
+                rest => rest.starts_with('/').then_some(1),
+            },
+            Choice::Recheck(name) => (id == EventId::RECHECK && cx.meta("alert") == Some(name)).then_some(0),
+            Choice::Event(wanted) => (wanted == id).then_some(2),
+            Choice::Module(module) => (module == id.module()).then_some(3),
         };
         let ranked = self
             .handlers
@@ -133,6 +154,8 @@ impl Plugin {
             (None, Some(name)) if id == EventId::TIMER => {
                 reject(format_args!("there is no handler for Timer({name:?})"))
             }
+            // The plugin clears that alert in some other way.
+            (None, _) if id == EventId::RECHECK => Ok(()),
             (None, _) => reject(format_args!("there is no handler for {id}")),
         }
     }
@@ -142,6 +165,7 @@ impl Plugin {
         let subscriptions =
             self.handlers.iter().flat_map(|(selector, _)| &selector.0).filter_map(|choice| match *choice {
                 Choice::Timer(_) => None,
+                Choice::Recheck(_) => Some(Subscription::Event(EventId::RECHECK.0)),
                 Choice::Event(id) => Some(Subscription::Event(id.0)),
                 Choice::Module(module) => Some(Subscription::Module(module)),
             });

@@ -25,7 +25,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         let envelope = Envelope { catalogue: Default::default(), names, max_event_bytes: 1 << 16 };
         for (content_type, content_encoding) in LABELS {
             let (content_type, content_encoding) = (content_type.map(Into::into), content_encoding.map(Into::into));
-            let body = Body { bytes: bytes.to_vec().into(), content_type, content_encoding, message_id: None };
+            let body = Body { bytes: bytes.to_vec().into(), content_type, content_encoding, ..Body::default() };
             let many = envelope.decode_many(&body, 1 << 16, 7);
             let Ok(one) = envelope.decode(&body, 7) else { continue };
             assert_eq!(many.unwrap().len(), 1);

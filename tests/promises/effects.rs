@@ -122,31 +122,3 @@ async fn a_chain_of_emits_ends_at_64_deep() {
     rig.until_status("dead", 1).await;
     assert_eq!((rig.plugin("puppet").await["done"].number(), rig.dead().await[0]["cause"].text()), (64, "limit"));
 }
-
-#[tokio::test]
-async fn an_alert_is_one_for_its_name_and_key_until_it_is_cleared() {
-    let rig = Rig::with("puppet", "").await;
-    let act = async |key, text, act: Value| {
-        rig.expect("done", event(key, 1).with("data", json!({ "text": text, "do": [act, { "is_open": "hot" }] }))).await
-    };
-    let alerts = async |status| {
-        rig.list(&format!("/v1/alerts?status={status}"))
-            .await
-            .iter()
-            .map(|alert| format!("{} {}", alert["key"].text(), alert["text"].text()))
-            .collect::<Vec<_>>()
-    };
-
-    act("a", 1, json!({ "alarm": "hot" })).await;
-    act("a", 2, json!({ "alarm": "hot" })).await;
-    act("b", 3, json!({ "alarm": "hot" })).await;
-    act("c", 4, json!({ "notice": "hot" })).await;
-    rig.crash_and_restart().await;
-    act("b", 5, json!({ "clear": "hot" })).await;
-    act("a", 6, json!({ "clear": "another" })).await;
-
-    assert_eq!([alerts("open").await, alerts("cleared").await, alerts("notice").await], [["a 2"], ["b 3"], ["c 4"]]);
-    for (key, open) in [("a", true), ("b", false), ("c", false)] {
-        assert_eq!(rig.state("puppet", key, "open").await, open, "{key}");
-    }
-}

@@ -1,8 +1,10 @@
 //! Andon's promises, one file each, tested on the real binary, store and broker.
 
+mod alerts;
 mod api;
 mod breaker;
 mod broker;
+mod channels;
 mod chaos;
 mod cli;
 mod config;
@@ -15,7 +17,10 @@ mod order;
 mod reload;
 mod rollback;
 mod sandbox;
+mod schedules;
 mod store;
+mod switches;
+mod system;
 
 use rig::*;
 
@@ -23,6 +28,9 @@ use rig::*;
 fn rounds(keys: u64, first: u64, each: u64) -> impl Iterator<Item = Value> {
     (first..first + each).flat_map(move |n| (0..keys).map(move |key| event(&format!("k{key}"), n)))
 }
+
+/// The config of a puppet that keeps every event of the host's own.
+const EAR: &str = "settings = { modules = [65535], do = [\"keep\"] }";
 
 /// Runs `during` while rounds of events on 50 keys arrive over HTTP, and expects `counter` to have counted them all.
 async fn under_load(rig: &Rig, during: impl Future<Output = ()>) {

@@ -92,6 +92,25 @@ impl Amqp {
         }
     }
 
+    /// Publishes through an exchange, which it declares as a topic exchange, with these headers.
+    pub async fn publish_to(&self, exchange: &str, key: &str, headers: &[(&str, &str)], body: impl Into<Vec<u8>>) {
+        self.declare_exchange(exchange).await;
+        let mut table = FieldTable::default();
+        headers
+            .iter()
+            .for_each(|(name, value)| _ = table.insert((*name).into(), AMQPValue::LongString((*value).into())));
+        let (body, properties) = (body.into(), BasicProperties::default().with_delivery_mode(2).with_headers(table));
+        let sent =
+            self.channel.basic_publish(self.queue(exchange).into(), key.into(), Default::default(), &body, properties);
+        assert!(sent.await.unwrap().await.unwrap().is_ack());
+    }
+
+    pub async fn declare_exchange(&self, exchange: &str) {
+        let (kind, options) =
+            (lapin::ExchangeKind::Topic, ExchangeDeclareOptions { durable: true, ..Default::default() });
+        self.channel.exchange_declare(self.queue(exchange).into(), kind, options, FieldTable::default()).await.unwrap();
+    }
+
     /// Publishes the events again, on a new connection, until the broker has confirmed them.
     pub async fn insist(&mut self, queue: &str, events: &[Value]) {
         let messages = || events.iter().map(|event| (event.to_string().into(), BasicProperties::default()));

@@ -6,6 +6,8 @@ mod amqp;
 mod host;
 mod proxy;
 mod rabbit;
+mod server;
+mod stand_in;
 pub mod wasm;
 mod web;
 
@@ -22,6 +24,8 @@ pub use host::{Answer, Output, Rig, Setup};
 pub use proxy::Proxy;
 pub use rabbit::Rabbit;
 pub use serde_json::{Value, json};
+pub use server::Server;
+pub use stand_in::{Request, StandIn};
 pub use web::Web;
 
 /// Far longer than anything should take on a busy machine.

@@ -5,11 +5,7 @@ use std::{sync::Arc, time::Duration};
 use anyhow::Context;
 use axum::{
     Json,
-    body::Bytes,
-    extract::{
-        Path, State,
-        rejection::{BytesRejection, PathRejection},
-    },
+    extract::{Path, State, rejection::PathRejection},
     http::StatusCode,
 };
 use base64::prelude::*;
@@ -18,7 +14,8 @@ use serde_json::{Value, json, value::RawValue};
 
 use super::{
     App, Refusal,
-    reply::{Answer, List, Query, page},
+    audit::Note,
+    reply::{Answer, Ask, List, Query, page},
     trace::EventItem,
 };
 use crate::{
@@ -31,13 +28,11 @@ use crate::{
 };
 
 const DEFAULT_RATE: Rate = Rate { interval: Duration::from_micros(200) };
-/// `by` and `why` are recorded with every dead letter that a request touches.
-const MAX_NOTE_BYTES: usize = 1000;
 
 /// A list's query, and the body of a replay or a discard.
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub(super) struct Ask {
+pub(super) struct Choice {
     plugin: Option<Name>,
     cause: Option<Cause>,
     tenant: Option<Name>,
@@ -58,7 +53,17 @@ pub(super) struct Ask {
     event: Option<Box<RawValue>>,
 }
 
-impl Ask {
+impl Choice {
+    fn describe(&self) -> String {
+        let Self { ids, plugin, cause, tenant, key, uid, since, until, .. } = self;
+        let ids = ids.as_ref().map(|ids| &ids[..ids.len().min(100)]);
+        let mut parts = json!({
+            "ids": ids, "plugin": plugin, "cause": cause, "tenant": tenant, "key": key, "uid": uid, "since": since, "until": until,
+        });
+        let parts = parts.as_object_mut().into_iter().flatten().filter(|(_, value)| !value.is_null());
+        parts.fold("dead letters".to_owned(), |text, (name, value)| format!("{text}, {name} {value}"))
+    }
+
     fn filter(&self) -> Result<DeadFilter, Refusal> {
         let time = |text: &String| {
             let time_ms = parse_time(text).or_else(|| Some(now_ms() - text.parse::<Span>().ok()?.ms()));
@@ -124,14 +129,14 @@ pub(super) struct DeadDetail {
     message: Option<Value>,
 }
 
-pub(super) async fn list(State(host): App, Query(ask): Query<Ask>) -> Answer<List<DeadItem>> {
-    let filter = ask.filter()?;
+pub(super) async fn list(State(host): App, Query(choice): Query<Choice>) -> Answer<List<DeadItem>> {
+    let filter = choice.filter()?;
     let list = host.pipeline.store.blocking(move |store| {
         let search = store.search_dead(filter)?;
         let read = |last: Option<&DeadLetter>, rows| {
-            store.dead(&search, Page { after: last.map_or(ask.after, |letter| letter.id), rows })
+            store.dead(&search, Page { after: last.map_or(choice.after, |letter| letter.id), rows })
         };
-        page(ask.limit, read, |letter| letter.id.to_string(), |letter| DeadItem::from(&letter))
+        page(choice.limit, read, |letter| letter.id.to_string(), |letter| DeadItem::from(&letter))
     });
     Ok(Json(list.await?))
 }
@@ -159,44 +164,36 @@ pub(super) async fn show(State(host): App, id: Result<Path<Seq>, PathRejection>)
     }))
 }
 
-pub(super) async fn replay(State(host): App, body: Result<Bytes, BytesRejection>) -> Answer<Value> {
-    let ask = parse(&body?)?;
-    if ask.event.is_some() && ask.ids.as_ref().is_none_or(|ids| ids.len() != 1) {
+pub(super) async fn replay(State(host): App, Ask(choice): Ask<Choice>) -> Answer<Value> {
+    if choice.event.is_some() && choice.ids.as_ref().is_none_or(|ids| ids.len() != 1) {
         return Err(Refusal::bad("a corrected event replaces one dead letter: give exactly one id"));
     }
     let corrected =
-        ask.event.as_ref().map(|json| host.config().envelope.decode_text(json.get(), None, now_ms())).transpose();
+        choice.event.as_ref().map(|json| host.config().envelope.decode_text(json.get(), None, now_ms())).transpose();
     let corrected = corrected.context("the corrected event").map_err(Refusal::bad)?.map(Box::new);
-    let action = Action::Replay { rate: ask.rate.unwrap_or(DEFAULT_RATE), corrected };
-    act(host, ask, action, "replayed").await
+    let action = Action::Replay { rate: choice.rate.unwrap_or(DEFAULT_RATE), corrected };
+    act(host, choice, action, "replayed").await
 }
 
-pub(super) async fn discard(State(host): App, body: Result<Bytes, BytesRejection>) -> Answer<Value> {
-    act(host, parse(&body?)?, Action::Discard, "discarded").await
+pub(super) async fn discard(State(host): App, Ask(choice): Ask<Choice>) -> Answer<Value> {
+    act(host, choice, Action::Discard, "discarded").await
 }
 
-fn parse(body: &[u8]) -> Result<Ask, Refusal> {
-    let ask: Ask =
-        serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_slice(body)).map_err(Refusal::bad)?;
-    if ask.after != 0 || ask.limit.is_some() {
+async fn act(host: Arc<Host>, choice: Choice, action: Action, done: &'static str) -> Answer<Value> {
+    if choice.after != 0 || choice.limit.is_some() {
         return Err(Refusal::bad("after and limit are for lists; choose with ids or a filter"));
     }
-    if ask.why.len() + ask.by.as_ref().map_or(0, String::len) > MAX_NOTE_BYTES {
-        return Err(Refusal::bad(format!("by and why may be {MAX_NOTE_BYTES} bytes together")));
-    }
-    Ok(ask)
-}
-
-async fn act(host: Arc<Host>, ask: Ask, action: Action, done: &'static str) -> Answer<Value> {
-    let (filter, dry_run) = (ask.filter()?, ask.dry_run);
-    if filter == DeadFilter::default() && !ask.all {
+    let (filter, dry_run) = (choice.filter()?, choice.dry_run);
+    if filter == DeadFilter::default() && !choice.all {
         return Err(Refusal::bad("say which dead letters: ids, a filter such as plugin, or all"));
     }
-    if let Some(plugin) = filter.plugin.as_ref().filter(|plugin| !host.plugins.exists(plugin)) {
+    if let Some(plugin) = filter.plugin.as_ref().filter(|plugin| !plugin.is_empty() && !host.plugins.exists(plugin)) {
         return Err(Refusal::no_plugin(plugin));
     }
-    let (by, why) = (ask.by.unwrap_or_else(|| "the API".to_owned()), ask.why);
-    let request = replay::Request { action, filter, dry_run, by: by.clone(), why: why.clone() };
+    let verb = if matches!(action, Action::Discard) { "discard" } else { "replay" };
+    let deed = Note { by: choice.by.clone(), why: choice.why.clone() }.deed(verb, choice.describe())?;
+    let (by, why) = (deed.by.clone(), deed.why.clone());
+    let request = replay::Request { action, filter, dry_run, deed };
 
     // In a task of its own, so that a caller who hangs up stops it between pages and not within one.
     let abandoned = host.stopping.child_token();

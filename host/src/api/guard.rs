@@ -36,7 +36,8 @@ fn refuse_without_token(request: &Request, tokens: &Tokens) -> Option<Response> 
     let given = header(request, "authorization").and_then(|value| value.split_once(' '));
     let given = given.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map_or("", |(_, token)| token.trim());
     let is = |token: &str| bool::from(given.as_bytes().ct_eq(token.as_bytes()));
-    let publishing = request.method() == Method::POST && request.uri().path() == "/v1/events";
+    let path = request.uri().path();
+    let publishing = request.method() == Method::POST && (path == "/v1/events" || path.starts_with("/v1/system/"));
     match (is(&tokens.admin), is(&tokens.publish)) {
         (true, _) => None,
         (_, true) if publishing => None,

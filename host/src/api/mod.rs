@@ -1,11 +1,14 @@
 //! The HTTP API.
 
+mod alerts;
+mod audit;
 mod dead;
 mod guard;
 mod plugins;
 mod publish;
 mod reply;
 mod reports;
+mod switches;
 mod trace;
 
 use std::sync::Arc;
@@ -32,7 +35,12 @@ pub async fn serve(listener: TcpListener, host: Arc<Host>) {
         .route("/v1/events/{uid}", get(trace::trace))
         .route("/v1/status", get(reports::status))
         .route("/v1/state", get(reports::state))
-        .route("/v1/alerts", get(reports::alerts))
+        .route("/v1/system/{routing_key}", post(publish::system))
+        .route("/v1/alerts", get(alerts::list))
+        .route("/v1/alerts/{id}", get(alerts::show))
+        .route("/v1/alerts/{id}/clear", post(alerts::clear))
+        .route("/v1/switches", get(switches::list).post(switches::flip))
+        .route("/v1/audit", get(audit::list))
         .route("/v1/dead", get(dead::list))
         .route("/v1/dead/{id}", get(dead::show))
         .route("/v1/dead/replay", post(dead::replay))

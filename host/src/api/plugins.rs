@@ -9,7 +9,8 @@ use serde::Serialize;
 
 use super::{
     App, Refusal,
-    reply::{Answer, List},
+    audit::Note,
+    reply::{Answer, Ask, List},
 };
 use crate::{
     event::Name,
@@ -56,10 +57,12 @@ pub(super) async fn list(State(host): App) -> Answer<List<PluginItem>> {
 pub(super) async fn order(
     State(host): App,
     path: Result<Path<(Name, PluginOrder)>, PathRejection>,
+    Ask(note): Ask<Note>,
 ) -> Answer<PluginItem> {
     let Path((name, order)) = path?;
     if host.plugins.exists(&name) {
-        host.plugins.order(&name, order).await.map_err(|error| Refusal::new(StatusCode::CONFLICT, error))?;
+        let deed = note.deed(serde_json::json!(order).as_str().unwrap_or_default(), &name)?;
+        host.plugins.order(&name, order, deed).await.map_err(|error| Refusal::new(StatusCode::CONFLICT, error))?;
     }
     let Json(all) = list(State(host)).await?;
     all.items.into_iter().find(|item| item.name == name).map(Json).ok_or_else(|| Refusal::no_plugin(&name))

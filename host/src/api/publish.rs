@@ -1,10 +1,10 @@
-//! `POST /v1/events`: all of a request's events are committed before it is answered, or none is taken.
+//! `POST /v1/events` and `/v1/system`: all of a request's events are committed before it is answered, or none is taken.
 
 use std::time::Duration;
 
 use axum::{
     Json,
-    extract::{Request, State},
+    extract::{Path, Request, State, rejection::PathRejection},
     http::{
         HeaderMap, StatusCode,
         header::{CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, EXPECT},
@@ -19,7 +19,7 @@ use tokio::{
 
 use super::{App, Refusal, reply::Query};
 use crate::{
-    event::{Body, Name, TooLarge, now_ms},
+    event::{Body, Decoded, Misread, Name, TooLarge, now_ms},
     host::Host,
     pipeline::{Arrival, Batch, CallResult, Gate, Route, Watch},
     store::Source,
@@ -49,19 +49,42 @@ pub(super) struct Published {
     results: Option<Vec<CallResult>>,
 }
 
-pub(super) async fn publish(
-    State(host): App,
-    Query(options): Query<Options>,
-    request: Request,
-) -> Result<(StatusCode, Json<Published>), Refusal> {
-    let (config, (head, body)) = (host.config(), request.into_parts());
+type Reply = Result<(StatusCode, Json<Published>), Refusal>;
+
+pub(super) async fn publish(State(host): App, Query(options): Query<Options>, request: Request) -> Reply {
+    let config = host.config();
     let max_bytes = config.limits.request.0 as usize;
-    let read = timeout(READ_WITHIN, read(&head.headers, body, max_bytes)).await;
-    let (body, turn) =
-        read.map_err(|_| Refusal::new(StatusCode::REQUEST_TIMEOUT, "the request took too long to arrive"))??;
+    let (body, turn) = read(request, max_bytes).await?;
     let decode = || config.envelope.decode_many(&body, max_bytes, now_ms());
     let events = if turn.is_some() { tokio::task::block_in_place(decode) } else { decode() }?;
     drop(body);
+    take(&host, events, &options, turn).await
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct SystemOptions {
+    uid: Option<String>,
+    tenant: Option<String>,
+    wait: Option<String>,
+}
+
+pub(super) async fn system(
+    State(host): App,
+    routing_key: Result<Path<Name>, PathRejection>,
+    Query(SystemOptions { uid, tenant, wait }): Query<SystemOptions>,
+    request: Request,
+) -> Reply {
+    let (config, Path(routing_key)) = (host.config(), routing_key?);
+    let (mut body, turn) = read(request, config.limits.request.0 as usize).await?;
+    (body.routing_key, body.message_id) = (routing_key, uid);
+    body.headers.extend(tenant.map(|tenant| ("tenant".into(), tenant)));
+    let event =
+        config.envelope.decode_system(&body, now_ms()).map_err(|cause| Misread { index_and_line: None, cause })?;
+    take(&host, vec![event], &Options { wait, dry_run: false }, turn).await
+}
+
+async fn take(host: &Host, events: Vec<Decoded>, options: &Options, turn: Option<SemaphorePermit<'_>>) -> Reply {
     if options.dry_run {
         return Ok((StatusCode::OK, Json(Published { accepted: 0, duplicates: 0, uids: Vec::new(), results: None })));
     }
@@ -76,7 +99,7 @@ pub(super) async fn publish(
     if let Some(reason) = gate.borrow().reason() {
         return Err(Refusal::unavailable(reason));
     }
-    let (watch, updates) = watch(&host, options.wait.as_deref())?.unzip();
+    let (watch, updates) = watch(host, options.wait.as_deref())?.unzip();
     let uids: Vec<_> = events.iter().map(|decoded| decoded.event.uid.clone()).collect();
     let arrivals =
         events.into_iter().map(|decoded| Arrival::from_outside(decoded, Source::Http, Route::ByModule)).collect();
@@ -119,7 +142,13 @@ fn watch(host: &Host, wait: Option<&str>) -> Result<Option<(Watch, Updates)>, Re
     Ok(Some((Watch { plugins, updates }, receiver)))
 }
 
-async fn read(
+async fn read(request: Request, max_bytes: usize) -> Result<(Body, Option<SemaphorePermit<'static>>), Refusal> {
+    let (head, body) = request.into_parts();
+    let read = timeout(READ_WITHIN, read_body(&head.headers, body, max_bytes)).await;
+    read.map_err(|_| Refusal::new(StatusCode::REQUEST_TIMEOUT, "the request took too long to arrive"))?
+}
+
+async fn read_body(
     headers: &HeaderMap,
     body: axum::body::Body,
     max_bytes: usize,
@@ -149,5 +178,5 @@ async fn read(
         bytes.extend_from_slice(&chunk.map_err(|error| Refusal::bad(format!("the request was cut short: {error}")))?);
     }
     let content_type = header(CONTENT_TYPE).map(str::to_owned);
-    Ok((Body { bytes: bytes.into(), content_type, content_encoding, message_id: None }, turn))
+    Ok((Body { bytes: bytes.into(), content_type, content_encoding, ..Body::default() }, turn))
 }

@@ -4,8 +4,9 @@ use std::fmt::Display;
 
 use axum::{
     Json,
+    body::Bytes,
     extract::{
-        FromRequestParts,
+        FromRequest, FromRequestParts, Request,
         rejection::{BytesRejection, PathRejection},
     },
     http::{StatusCode, header::RETRY_AFTER, request::Parts},
@@ -88,6 +89,21 @@ impl<T: DeserializeOwned, S: Sync> FromRequestParts<S> for Query<T> {
         axum::extract::Query::try_from_uri(&parts.uri)
             .map(|query| Self(query.0))
             .map_err(|error| Refusal::bad(error.body_text()))
+    }
+}
+
+/// A JSON body of any content type. An empty one is an empty object.
+pub(super) struct Ask<T>(pub T);
+
+impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Ask<T> {
+    type Rejection = Refusal;
+
+    async fn from_request(request: Request, state: &S) -> Result<Self, Refusal> {
+        let body = Bytes::from_request(request, state).await?;
+        let json = if body.is_empty() { b"{}" } else { &*body };
+        serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_slice(json))
+            .map(Self)
+            .map_err(Refusal::bad)
     }
 }
 

@@ -1,4 +1,4 @@
-//! Status, readiness, state and alerts.
+//! Status, readiness and state.
 
 use axum::{Json, extract::State};
 use base64::prelude::*;
@@ -12,8 +12,8 @@ use super::{
 };
 use crate::{
     broker::{LinkState, Role},
-    event::{Name, rfc3339},
-    store::{AlertLevel, AlertRow, AlertStatus, Cell, Count, Page},
+    event::Name,
+    store::{Cell, Count},
 };
 
 #[derive(Serialize)]
@@ -105,56 +105,6 @@ pub(super) async fn state(State(host): App, Query(query): Query<StateQuery>) -> 
             |(cell, _)| BASE64_URL_SAFE_NO_PAD.encode(postcard::to_stdvec(cell).unwrap_or_default()),
             |(Cell { tenant, key, name, .. }, value)| StateItem { tenant, key, name, value: shown(&value) },
         )
-    });
-    Ok(Json(list.await?))
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub(super) struct AlertQuery {
-    status: AlertStatus,
-    after: u64,
-    limit: Option<usize>,
-}
-
-#[derive(Serialize)]
-pub(super) struct AlertItem {
-    id: u64,
-    plugin: Name,
-    tenant: Name,
-    key: Option<Name>,
-    name: Name,
-    level: AlertLevel,
-    text: String,
-    to: Vec<String>,
-    data: Box<RawValue>,
-    status: AlertStatus,
-    raised_at: String,
-    updated_at: String,
-    cleared_by: Option<String>,
-}
-
-pub(super) async fn alerts(State(host): App, Query(query): Query<AlertQuery>) -> Answer<List<AlertItem>> {
-    let item = |AlertRow { id, plugin, alert, status, raised_ms, updated_ms, cleared_by }| AlertItem {
-        id,
-        plugin,
-        tenant: alert.cell.tenant,
-        key: Some(alert.cell.key).filter(|key| !key.is_empty()),
-        name: alert.cell.name,
-        level: alert.level,
-        text: alert.text,
-        to: alert.to,
-        data: shown(alert.data.as_bytes()),
-        status,
-        raised_at: rfc3339(raised_ms),
-        updated_at: rfc3339(updated_ms),
-        cleared_by,
-    };
-    let list = host.pipeline.store.blocking(move |store| {
-        let read = |last: Option<&AlertRow>, rows| {
-            store.alerts(query.status, Page { after: last.map_or(query.after, |row| row.id), rows })
-        };
-        page(query.limit, read, |row| row.id.to_string(), item)
     });
     Ok(Json(list.await?))
 }

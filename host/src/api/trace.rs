@@ -105,6 +105,7 @@ fn step(record: &Record) -> Value {
     let mut step = match &record.step {
         Step::Received { source, .. } => json!({ "step": "received", "source": source }),
         Step::Delayed { until_ms } => json!({ "step": "delayed", "until": rfc3339(*until_ms) }),
+        Step::SwitchedOff => json!({ "step": "switched_off" }),
         Step::Dropped => json!({ "step": "dropped" }),
         Step::Queued { destination } => json!({ "step": "queued", "destination": destination.to_string() }),
         Step::Relayed { destination } => json!({ "step": "relayed", "destination": destination.to_string() }),

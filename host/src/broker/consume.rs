@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use anyhow::{Error, Result};
+use anyhow::{Context, Result};
 use lapin::{options::QueueBindOptions, types::FieldTable};
 use tokio_util::sync::CancellationToken;
 
@@ -11,23 +11,20 @@ use super::{
     attempts::{Attempts, LinkState, Role},
     feed::Feed,
     link::{Link, promptly},
-    topology::{exists, routing_key, short},
+    topology::{Binding, Inlet, declare_exchange, exists, short},
 };
-use crate::{
-    event::{Destination, Subscription},
-    pipeline::Gate,
-};
+use crate::pipeline::Gate;
 
 pub(super) struct Consume {
     broker: Arc<Broker>,
-    source: Destination,
+    inlet: Inlet,
     attempts: Attempts,
 }
 
 impl Consume {
-    pub(super) fn new(broker: Arc<Broker>, source: Destination, stop: CancellationToken) -> Self {
-        let attempts = Attempts::new(broker.clone(), (Role::Consume, broker.topology.queue(&source)), stop);
-        Self { broker, source, attempts }
+    pub(super) fn new(broker: Arc<Broker>, inlet: Inlet, stop: CancellationToken) -> Self {
+        let attempts = Attempts::new(broker.clone(), (Role::Consume, broker.topology.queue(&inlet)), stop);
+        Self { broker, inlet, attempts }
     }
 
     pub(super) async fn run(mut self) {
@@ -44,15 +41,15 @@ impl Consume {
 
     /// Ends well when the host stops or the gate shuts, with all that it took acked.
     async fn session(&mut self) -> Result<()> {
-        let (stop, mut broadcasts) = (self.attempts.stop.clone(), self.broker.pipeline.broadcasts());
+        let stop = self.attempts.stop.clone();
         let Some(link) = stop.run_until_cancelled(self.attempts.connect()).await.transpose()? else { return Ok(()) };
 
-        // A service that has never subscribed to a broadcast needs no queue for them.
-        let unwanted = self.source == Destination::Broadcast && broadcasts.borrow().is_empty();
+        // A service that has never subscribed to broadcasts or system events needs no queue for them.
+        let unwanted = !matches!(self.inlet, Inlet::Queue(_)) && self.wanted().is_empty();
         if unwanted && !promptly(exists(&link.connection, &self.attempts.name.1)).await? {
             link.close().await;
             self.broker.set_link(&self.attempts.name, None);
-            stop.run_until_cancelled(broadcasts.wait_for(|wanted| !wanted.is_empty())).await;
+            stop.run_until_cancelled(self.wanted_other_than(&BTreeSet::new())).await.transpose()?;
             return Ok(());
         }
         tokio::select! {
@@ -65,30 +62,10 @@ impl Consume {
     }
 
     async fn consume(&self, link: &Link) -> Result<()> {
-        let (Broker { topology, pipeline, config, .. }, queue) = (&*self.broker, &self.attempts.name.1);
-        let (mut broadcasts, is_broadcast) = (pipeline.broadcasts(), self.source == Destination::Broadcast);
+        let Broker { topology, config, .. } = &*self.broker;
         let catalogue = config.borrow().envelope.catalogue.clone();
-        let dead_queue = promptly(topology.declare_queue(&link.connection, &self.source, &catalogue)).await?;
-        let feed = promptly(Feed::subscribe(link, queue, false)).await?;
-        let channel = feed.channel.clone();
-        let mut bound = BTreeSet::new();
-        let mut bind = async |wanted: BTreeSet<Subscription>| {
-            let (queue, exchange) = (short(queue)?, short(&topology.exchange())?);
-            topology.declare_exchange(&channel).await?;
-            for &key in wanted.symmetric_difference(&bound) {
-                let (queue, exchange, table) = (queue.clone(), exchange.clone(), FieldTable::default());
-                match wanted.contains(&key) {
-                    true => {
-                        channel
-                            .queue_bind(queue, exchange, routing_key(key), QueueBindOptions::default(), table)
-                            .await?
-                    }
-                    false => channel.queue_unbind(queue, exchange, routing_key(key), table).await?,
-                }
-            }
-            bound = wanted;
-            Ok::<_, Error>(())
-        };
+        let dead_queue = promptly(topology.declare_queue(&link.connection, &self.inlet, &catalogue)).await?;
+        let feed = promptly(Feed::subscribe(link, &self.attempts.name.1, false)).await?;
 
         // A queue that has no leader never answers, and this one must not hold up the events.
         let dead_feed = async {
@@ -99,20 +76,52 @@ impl Consume {
             }
         };
         let feeds = async { tokio::try_join!(feed.run(&self.broker, link, self.ending()), dead_feed) };
-        let follow_subscriptions = async {
-            loop {
-                let wanted = broadcasts.borrow_and_update().clone();
-                if is_broadcast {
-                    bind(wanted).await?;
-                }
-                self.attempts.set(LinkState::Up);
-                broadcasts.changed().await?;
-            }
-        };
         tokio::select! {
             result = feeds => result.map(drop),
-            result = follow_subscriptions => result,
+            result = self.keep_bound(link) => result,
         }
+    }
+
+    async fn keep_bound(&self, link: &Link) -> Result<()> {
+        let (mut bound, mut wanted) = (BTreeSet::new(), self.wanted());
+        loop {
+            for binding in wanted.symmetric_difference(&bound) {
+                let binding = self.bind(link, binding, wanted.contains(binding));
+                promptly(binding).await?;
+            }
+            self.attempts.set(LinkState::Up);
+            bound = wanted;
+            wanted = self.wanted_other_than(&bound).await?;
+        }
+    }
+
+    async fn bind(&self, link: &Link, (exchange, key): &Binding, wanted: bool) -> Result<()> {
+        if !matches!(self.inlet, Inlet::Queue(_)) {
+            declare_exchange(&link.connection, exchange).await?;
+        }
+        let (channel, table) = (link.connection.create_channel().await?, FieldTable::default());
+        let (queue, from, key) = (short(&self.attempts.name.1)?, short(exchange)?, short(key)?);
+        let done = match wanted {
+            true => channel.queue_bind(queue, from, key, QueueBindOptions::default(), table).await,
+            false => channel.queue_unbind(queue, from, key, table).await,
+        };
+        done.with_context(|| format!("cannot bind to {exchange}"))
+    }
+
+    fn wanted(&self) -> BTreeSet<Binding> {
+        let Broker { topology, pipeline, config, .. } = &*self.broker;
+        topology.bindings(&self.inlet, &config.borrow(), &pipeline.listeners().borrow())
+    }
+
+    async fn wanted_other_than(&self, bound: &BTreeSet<Binding>) -> Result<BTreeSet<Binding>> {
+        let (mut listeners, mut config) = (self.broker.pipeline.listeners(), self.broker.config.clone());
+        while self.wanted() == *bound {
+            tokio::select! {
+                changed = listeners.changed() => changed?,
+                changed = config.changed() => changed?,
+            }
+        }
+        Ok(self.wanted())
     }
 
     async fn ending(&self) {

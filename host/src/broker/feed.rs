@@ -10,7 +10,7 @@ use futures_util::{FutureExt, StreamExt, stream};
 use lapin::{
     Channel, Consumer,
     options::{BasicAckOptions, BasicConsumeOptions, BasicQosOptions},
-    types::{AMQPValue, FieldTable},
+    types::FieldTable,
 };
 use tokio::sync::{Semaphore, mpsc};
 
@@ -28,7 +28,7 @@ const BATCH_BYTES: usize = 4 << 20;
 const UNCOMMITTED_BYTES: usize = 32 << 20;
 
 pub(super) struct Feed {
-    pub channel: Channel,
+    channel: Channel,
     consumer: Consumer,
     deliveries: mpsc::UnboundedReceiver<Vec<Delivery>>,
     /// Whether this queue holds what the broker has dead-lettered from another.
@@ -111,8 +111,7 @@ impl Feed {
 
 /// Returns the size of the event, or 0 if there is none.
 fn add(batch: &mut Batch, delivery: Delivery, envelope: &Envelope, arrival_ms: i64, dead_lettered: bool) -> usize {
-    let Delivery { body, headers, .. } = delivery;
-    let header = |name: &str| headers.inner().get(name);
+    let Delivery { body, .. } = delivery;
     let mut decoded = match envelope.decode(&body, arrival_ms) {
         Ok(decoded) => decoded,
         Err(error) => {
@@ -120,13 +119,10 @@ fn add(batch: &mut Batch, delivery: Delivery, envelope: &Envelope, arrival_ms: i
             return 0;
         }
     };
-    decoded.event.cascade.depth =
-        header(DEPTH_HEADER).and_then(AMQPValue::as_long_int).map_or(0, |depth| depth.clamp(0, 255) as u8);
+    decoded.event.cascade.depth = body.header(DEPTH_HEADER).and_then(|depth| depth.parse().ok()).unwrap_or_default();
 
     let route = if dead_lettered {
-        let why = header("x-first-death-reason")
-            .and_then(AMQPValue::as_long_string)
-            .map_or("no reason given".into(), ToString::to_string);
+        let why = body.header("x-first-death-reason").unwrap_or("no reason given");
         Route::Dead(Box::new(Failure::new(Cause::Broker, format!("RabbitMQ dead-lettered it: {why}"))))
     } else {
         Route::To(Target::Subscribers)

@@ -5,10 +5,10 @@
 //! over those, on every delivery, so one such message would block its queue for ever.
 
 use anyhow::{Context, Result, ensure};
-use lapin::types::{FieldTable, parsing::parse_field_table};
+use lapin::types::{AMQPValue, FieldTable, parsing::parse_field_table};
 use xxhash_rust::xxh3::xxh3_128;
 
-use crate::event::Body;
+use crate::event::{Body, Name};
 
 const METHOD: u8 = 1;
 const CONTENT_HEADER: u8 = 2;
@@ -22,7 +22,6 @@ pub(super) struct Delivery {
     pub channel: u16,
     pub tag: u64,
     pub body: Body,
-    pub headers: FieldTable,
 }
 
 /// A delivery whose frames are still coming.
@@ -64,8 +63,11 @@ impl Splitter {
             (METHOD, _) if payload.starts_with(&BASIC_DELIVER) => {
                 payload.split_off(..BASIC_DELIVER.len())?;
                 let (_consumer, tag) = (short(&mut payload)?, u64::from_be_bytes(*payload.first_chunk()?));
-                self.partial
-                    .push(Partial { delivery: Delivery { channel, tag, ..Delivery::default() }, ..Partial::default() });
+                let _tag_and_redelivered = payload.split_off(..9)?;
+                let (exchange, routing_key) = (short(&mut payload)?, short(&mut payload)?);
+                let (exchange, routing_key) = (Name::from_utf8_lossy(exchange), Name::from_utf8_lossy(routing_key));
+                let body = Body { exchange, routing_key, ..Body::default() };
+                self.partial.push(Partial { delivery: Delivery { channel, tag, body }, ..Partial::default() });
             }
             (CONTENT_HEADER | BODY, Some(index)) => {
                 let partial = &mut self.partial[index];
@@ -92,14 +94,14 @@ impl Partial {
         self.bytes.reserve_exact(self.size.min(MAX_FRAME_BYTES));
 
         // The properties follow in order, each if its flag is set. The message id is the last that is used.
-        let (Delivery { body, headers, .. }, flags) = (&mut self.delivery, u16::from_be_bytes([high, low]));
+        let (body, flags) = (&mut self.delivery.body, u16::from_be_bytes([high, low]));
         for property in (0..=8).filter(|property| flags & 0x8000 >> property != 0) {
             match property {
                 0 => body.content_type = Some(text(short(&mut rest)?)),
                 1 => body.content_encoding = Some(text(short(&mut rest)?)),
                 2 => {
                     let table = rest.split_off(..4 + u32::from_be_bytes(*rest.first_chunk()?) as usize)?;
-                    *headers = parse_field_table(table).map(|(_, table)| table).unwrap_or_default();
+                    read_headers(body, &parse_field_table(table).map(|(_, table)| table).unwrap_or_default());
                 }
                 3 | 4 => _ = rest.split_off_first()?,
                 5..=7 => _ = short(&mut rest)?,
@@ -108,6 +110,38 @@ impl Partial {
         }
         Some(())
     }
+}
+
+/// Keeps the headers that are text or whole numbers.
+fn read_headers(body: &mut Body, table: &FieldTable) {
+    body.headers.extend(table.into_iter().filter_map(|(name, value)| Some((name.as_str().into(), scalar(value)?))));
+
+    // A message that the broker has dead-lettered is read as where it was first published.
+    let first_death = table.inner().get("x-death").and_then(AMQPValue::as_array).and_then(|all| all.as_slice().last());
+    if let Some(death) = first_death.and_then(AMQPValue::as_field_table).map(FieldTable::inner)
+        && body.exchange.is_empty()
+        && let Some(exchange) = death.get("exchange").and_then(scalar)
+        && let Some(key) = death.get("routing-keys").and_then(|keys| scalar(keys.as_array()?.as_slice().first()?))
+    {
+        (body.exchange, body.routing_key) = (exchange.into(), key.into());
+    }
+}
+
+fn scalar(value: &AMQPValue) -> Option<String> {
+    Some(match value {
+        AMQPValue::LongString(string) => text(string.as_bytes()),
+        AMQPValue::ShortString(string) => string.to_string(),
+        AMQPValue::ByteArray(bytes) => text(bytes.as_slice()),
+        AMQPValue::ShortShortInt(number) => number.to_string(),
+        AMQPValue::ShortShortUInt(number) => number.to_string(),
+        AMQPValue::ShortInt(number) => number.to_string(),
+        AMQPValue::ShortUInt(number) => number.to_string(),
+        AMQPValue::LongInt(number) => number.to_string(),
+        AMQPValue::LongUInt(number) => number.to_string(),
+        AMQPValue::LongLongInt(number) => number.to_string(),
+        AMQPValue::Timestamp(seconds) => seconds.to_string(),
+        _ => return None,
+    })
 }
 
 fn short<'a>(bytes: &mut &'a [u8]) -> Option<&'a [u8]> {

@@ -26,12 +26,14 @@ use tokio::{sync::watch, task::JoinSet};
 use tokio_util::sync::CancellationToken;
 
 pub use self::attempts::{LinkState, Role};
-use self::{attempts::LinkName, consume::Consume, link::Endpoints, relay::Relay, topology::Topology};
-use crate::{
-    config::Config,
-    event::{Destination, Name},
-    pipeline::Pipeline,
+use self::{
+    attempts::LinkName,
+    consume::Consume,
+    link::Endpoints,
+    relay::Relay,
+    topology::{Inlet, Topology},
 };
+use crate::{config::Config, pipeline::Pipeline};
 
 const HEARTBEAT_SECONDS: u16 = 10;
 /// How deep an event is in a chain of emits, so that a loop between services ends too.
@@ -96,16 +98,18 @@ impl Broker {
     pub async fn run(self: Arc<Self>, stop: CancellationToken) {
         let (mut config, mut outbox) = (self.config.clone(), self.pipeline.outbox());
         let (mut consumers, mut relays, mut tasks) = (BTreeMap::new(), HashSet::new(), JoinSet::new());
-        tasks.spawn(Consume::new(self.clone(), Destination::Broadcast, stop.clone()).run());
         while !stop.is_cancelled() {
             let catalogue = config.borrow_and_update().envelope.catalogue.clone();
+            let queues = catalogue.queues().filter(|(queue, _)| catalogue.consumes(queue));
+            let inlets = queues.map(|(queue, _)| Inlet::Queue(queue.clone())).chain([Inlet::Broadcast, Inlet::System]);
+            let inlets: Vec<_> = inlets.collect();
             consumers
-                .extract_if(.., |queue: &Name, _| !catalogue.consumes(queue))
+                .extract_if(.., |inlet, _| !inlets.contains(inlet))
                 .for_each(|(_, stop): (_, CancellationToken)| stop.cancel());
-            for (queue, _) in catalogue.queues().filter(|(queue, _)| catalogue.consumes(queue)) {
-                consumers.entry(queue.clone()).or_insert_with(|| {
+            for inlet in inlets {
+                consumers.entry(inlet.clone()).or_insert_with(|| {
                     let stop = stop.child_token();
-                    tasks.spawn(Consume::new(self.clone(), Destination::Queue(queue.clone()), stop.clone()).run());
+                    tasks.spawn(Consume::new(self.clone(), inlet, stop.clone()).run());
                     stop
                 });
             }

@@ -19,7 +19,7 @@ use super::{
     Broker, DEPTH_HEADER,
     attempts::{Attempts, LinkState, Role},
     link::{Link, promptly},
-    topology::{routing_key, short},
+    topology::{Inlet, declare_exchange, routing_key, short},
 };
 use crate::{
     event::{Destination, Event, Subscription, now_ms},
@@ -49,10 +49,9 @@ pub(super) struct Relay {
 
 impl Relay {
     pub(super) fn new(broker: Arc<Broker>, destination: Destination, stop: CancellationToken) -> Self {
-        let name = if destination == Destination::Broadcast {
-            broker.topology.exchange()
-        } else {
-            broker.topology.queue(&destination)
+        let name = match &destination {
+            Destination::Queue(name) => broker.topology.queue(&Inlet::Queue(name.clone())),
+            Destination::Broadcast => broker.topology.exchange(),
         };
         let attempts = Attempts::new(broker.clone(), (Role::Relay, name), stop);
         Self { broker, destination, attempts, window: VecDeque::new(), last_read: 0 }
@@ -90,11 +89,12 @@ impl Relay {
         let Broker { topology, pipeline, config, .. } = &*broker;
         let channel = link.connection.create_channel().await?;
         channel.confirm_select(ConfirmSelectOptions::default()).await?;
-        if self.destination == Destination::Broadcast {
-            topology.declare_exchange(&channel).await?;
-        } else {
-            let catalogue = config.borrow().envelope.catalogue.clone();
-            promptly(topology.declare_queue(&link.connection, &self.destination, &catalogue)).await?;
+        let catalogue = config.borrow().envelope.catalogue.clone();
+        match &self.destination {
+            Destination::Queue(name) => {
+                promptly(topology.declare_queue(&link.connection, &Inlet::Queue(name.clone()), &catalogue)).await?;
+            }
+            Destination::Broadcast => promptly(declare_exchange(&link.connection, &self.attempts.name.1)).await?,
         }
         self.attempts.set(LinkState::Up);
 
@@ -140,7 +140,7 @@ impl Relay {
 
         let publishes = heads.iter().map(async |Row { event, .. }| {
             let (exchange, key) = if broadcast {
-                (name.clone(), routing_key(Subscription::Event(event.id)))
+                (name.clone(), routing_key(Subscription::Event(event.id)).into())
             } else {
                 (ShortString::default(), name.clone())
             };

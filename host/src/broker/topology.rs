@@ -1,22 +1,38 @@
-//! Names and declares queues and the broadcast exchange. What already exists is used as it is.
+//! Names and declares queues and exchanges. What already exists is used as it is.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
 use anyhow::{Context, Result, ensure};
 use lapin::{
-    Channel, Connection, ExchangeKind,
+    Connection, ExchangeKind,
     options::{ExchangeDeclareOptions, QueueDeclareOptions},
     types::{AMQPValue, FieldTable, ShortString},
 };
 use parking_lot::Mutex;
 
-use crate::event::{Catalogue, Class, Destination, Subscription};
+use crate::{
+    config::Config,
+    event::{BROADCAST_MODULE, Catalogue, Class, Name, Subscription},
+    pipeline::Listeners,
+};
 
 /// In effect none. With no limit 3.13 reorders what it takes back, and the default of 4.x drops it.
 const DELIVERY_LIMIT: i32 = 1_000_000;
 const LOSSY_TTL_MS: i32 = 30 * 60 * 1000;
 const LOSSY_LENGTH: i32 = 1_000_000;
 const DEAD_SUFFIX: &str = ".dead";
+
+/// A queue that this service may consume.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Inlet {
+    /// Named without the prefix.
+    Queue(Name),
+    Broadcast,
+    System,
+}
+
+/// An exchange, and a routing key or pattern.
+pub(super) type Binding = (String, String);
 
 pub(super) struct Topology {
     prefix: String,
@@ -31,38 +47,57 @@ impl Topology {
     }
 
     pub(super) fn check(&self, catalogue: &Catalogue) -> Result<()> {
-        let queues =
-            catalogue.queues().map(|(queue, _)| Destination::Queue(queue.clone())).chain([Destination::Broadcast]);
-        for queue in queues.map(|queue| self.queue(&queue)) {
+        let inlets = catalogue.queues().map(|(queue, _)| Inlet::Queue(queue.clone()));
+        for queue in inlets.chain([Inlet::Broadcast, Inlet::System]).map(|inlet| self.queue(&inlet)) {
             ensure!(!queue.starts_with("amq."), "the queue name {queue} begins with amq., which RabbitMQ reserves");
             short(&format!("{queue}{DEAD_SUFFIX}"))?;
         }
         Ok(())
     }
 
-    /// For broadcasts, this service's own queue.
-    pub(super) fn queue(&self, destination: &Destination) -> String {
-        match destination {
-            Destination::Queue(name) => format!("{}{name}", self.prefix),
-            Destination::Broadcast => format!("{}.{}", self.exchange(), self.service),
+    pub(super) fn queue(&self, inlet: &Inlet) -> String {
+        match inlet {
+            Inlet::Queue(name) => format!("{}{name}", self.prefix),
+            Inlet::Broadcast => format!("{}.{}", self.exchange(), self.service),
+            Inlet::System => format!("{}system.{}", self.prefix, self.service),
         }
     }
 
+    /// The one for broadcasts.
     pub(super) fn exchange(&self) -> String {
         format!("{}broadcast", self.prefix)
+    }
+
+    /// What a queue should be bound to now.
+    pub(super) fn bindings(&self, inlet: &Inlet, config: &Config, listeners: &Listeners) -> BTreeSet<Binding> {
+        let catalogue = config.catalogue();
+        match inlet {
+            Inlet::Queue(_) => BTreeSet::new(),
+            Inlet::Broadcast => {
+                let recheck =
+                    catalogue.recheck.filter(|id| id.module() == BROADCAST_MODULE && !listeners.recheck.is_empty());
+                let wanted = listeners.broadcasts.iter().copied().chain(recheck.map(Subscription::Event));
+                wanted.map(|wanted| (self.exchange(), routing_key(wanted))).collect()
+            }
+            Inlet::System => {
+                let exchange = catalogue.system_exchange.iter().filter(|_| listeners.system);
+                exchange
+                    .flat_map(|exchange| config.system.bind.0.iter().map(|key| (exchange.to_string(), key.clone())))
+                    .collect()
+            }
+        }
     }
 
     /// Returns the queue that takes what the broker dead-letters from this one, if Andon declared it so.
     pub(super) async fn declare_queue(
         &self,
         connection: &Connection,
-        destination: &Destination,
+        inlet: &Inlet,
         catalogue: &Catalogue,
     ) -> Result<Option<String>> {
-        let queue = self.queue(destination);
-        let lossy = catalogue
-            .queues()
-            .any(|(name, class)| class == Class::Lossy && *destination == Destination::Queue(name.clone()));
+        let queue = self.queue(inlet);
+        let lossy =
+            catalogue.queues().any(|(name, class)| class == Class::Lossy && *inlet == Inlet::Queue(name.clone()));
         let text = |text: &str| AMQPValue::LongString(text.into());
         let one_at_a_time = ("x-single-active-consumer", true.into());
         if lossy {
@@ -118,13 +153,23 @@ impl Topology {
         }
         Ok(false)
     }
+}
 
-    pub(super) async fn declare_exchange(&self, channel: &Channel) -> Result<()> {
-        let options = ExchangeDeclareOptions { durable: true, ..ExchangeDeclareOptions::default() };
-        let declared =
-            channel.exchange_declare(short(&self.exchange())?, ExchangeKind::Topic, options, FieldTable::default());
-        declared.await.with_context(|| format!("cannot declare {}", self.exchange()))
+/// Declares one of Andon's own exchanges, unless it exists.
+pub(super) async fn declare_exchange(connection: &Connection, name: &str) -> Result<()> {
+    let mut refusal = Ok(());
+    // A refusal closes the channel, so each try has its own.
+    for passive in [true, false] {
+        let (channel, options) = (
+            connection.create_channel().await?,
+            ExchangeDeclareOptions { passive, durable: true, ..Default::default() },
+        );
+        refusal = channel.exchange_declare(short(name)?, ExchangeKind::Topic, options, FieldTable::default()).await;
+        if refusal.is_ok() {
+            break;
+        }
     }
+    refusal.with_context(|| format!("cannot declare {name}"))
 }
 
 pub(super) async fn exists(connection: &Connection, queue: &str) -> Result<bool> {
@@ -137,8 +182,8 @@ pub(super) async fn exists(connection: &Connection, queue: &str) -> Result<bool>
 }
 
 /// `255.1` for one broadcast, and `255.*` for all.
-pub(super) fn routing_key(subscription: Subscription) -> ShortString {
-    subscription.to_string().replace(':', ".").into()
+pub(super) fn routing_key(subscription: Subscription) -> String {
+    subscription.to_string().replace(':', ".")
 }
 
 pub(super) fn short(name: &str) -> Result<ShortString> {

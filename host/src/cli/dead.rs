@@ -9,11 +9,10 @@ use serde::Serialize;
 use serde_json::value::RawValue;
 
 use super::{
-    Client,
+    Client, Note,
     events_file::EventsFile,
-    output::{Fields, print, print_rows},
+    output::{Fields, print, print_fields},
 };
-use crate::printable::Printable;
 
 #[derive(Subcommand)]
 pub(super) enum Dead {
@@ -81,12 +80,9 @@ pub(super) struct Choice {
     /// Only count them
     #[arg(long)]
     dry_run: bool,
-    /// Who asks, for the record
-    #[arg(long, env = "USER")]
-    by: Option<String>,
-    /// Why, for the record
-    #[arg(long, default_value = "", hide_default_value = true)]
-    why: String,
+    #[command(flatten)]
+    #[serde(flatten)]
+    note: Note,
 }
 
 #[derive(Serialize)]
@@ -133,10 +129,5 @@ fn one_event(path: PathBuf) -> Result<Box<RawValue>> {
 
 fn show(letter: Fields) -> Result<()> {
     let names = ["id", "at", "plugin", "version", "cause", "reason", "attempted_at", "event", "message", "backtrace"];
-    let rows = names.into_iter().flat_map(|name| {
-        let lines: Vec<_> = letter.string(name).lines().map(|line| Printable(line).to_string()).collect();
-        let labels = [name.replace('_', " ")].into_iter().chain(std::iter::repeat(String::new()));
-        labels.zip(lines).map(|(label, line)| vec![label, line])
-    });
-    print_rows(rows)
+    print_fields(&letter, &names)
 }

@@ -1,5 +1,6 @@
 //! The `andon` command: one file for each verb.
 
+mod alerts;
 mod backup;
 mod check;
 mod client;
@@ -11,6 +12,7 @@ mod run;
 mod send;
 mod state;
 mod status;
+mod switch;
 mod trace;
 
 use std::{io, path::PathBuf, process::ExitCode};
@@ -48,6 +50,17 @@ struct Options {
     json: bool,
 }
 
+/// For the audit list.
+#[derive(Args, serde::Serialize)]
+struct Note {
+    /// Who asks, for the record
+    #[arg(long, global = true, env = "USER")]
+    by: Option<String>,
+    /// Why, for the record
+    #[arg(long, global = true, default_value = "", hide_default_value = true)]
+    why: String,
+}
+
 #[derive(Subcommand)]
 enum Verb {
     /// Run the host
@@ -67,6 +80,16 @@ enum Verb {
     Trace(trace::Trace),
     /// Show a plugin's state
     State(state::State),
+    /// List, show and clear alerts
+    Alerts(alerts::Alerts),
+    /// Turn an event ID off, or mute an alert name
+    Switch(switch::Switch),
+    /// List who has replayed, discarded, rolled back, cleared or switched what, newest first
+    Audit {
+        /// Show at most this many
+        #[arg(long)]
+        limit: Option<usize>,
+    },
     /// Copy the store, while the host runs or not
     Backup(backup::Backup),
 }
@@ -102,6 +125,12 @@ impl Verb {
             Self::Dead(dead) => dead.run(&Client::new(options)?).await,
             Self::Trace(trace) => trace.run(&Client::new(options)?).await,
             Self::State(state) => state.run(&Client::new(options)?).await,
+            Self::Alerts(alerts) => alerts.run(&Client::new(options)?).await,
+            Self::Switch(switch) => switch.run(&Client::new(options)?).await,
+            Self::Audit { limit } => {
+                let columns = ["at", "by", "action", "subject", "count", "why"];
+                Client::new(options)?.list("audit", &(), limit, &columns, "nothing has been done").await
+            }
             Self::Backup(backup) => backup.run(options),
         }
     }

@@ -83,6 +83,15 @@ fn shorten(text: String) -> String {
     }
 }
 
+/// One row for each line of each field that has a value.
+pub(super) fn print_fields(fields: &Fields, names: &[&str]) -> Result<()> {
+    print_rows(names.iter().flat_map(|name| {
+        let lines: Vec<_> = fields.string(name).lines().map(|line| Printable(line).to_string()).collect();
+        let labels = [name.replace('_', " ")].into_iter().chain(std::iter::repeat(String::new()));
+        labels.zip(lines).map(|(label, line)| vec![label, line])
+    }))
+}
+
 pub(super) fn print_rows(rows: impl IntoIterator<Item = Vec<String>>) -> Result<()> {
     let mut out = BufWriter::new(io::stdout().lock());
     let mut table = TabWriter::new(&mut out);

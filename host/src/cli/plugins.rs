@@ -5,7 +5,7 @@ use clap::{Args, Subcommand};
 use reqwest::Method;
 
 use super::{
-    Client,
+    Client, Note,
     output::{Fields, Table, print},
 };
 
@@ -13,6 +13,8 @@ use super::{
 pub(super) struct Plugins {
     #[command(subcommand)]
     verb: Option<Verb>,
+    #[command(flatten)]
+    note: Note,
 }
 
 #[derive(Subcommand)]
@@ -45,7 +47,11 @@ impl Plugins {
             Some(Verb::Accept { name }) => (name, "accept"),
             Some(Verb::Retire { name }) => (name, "retire"),
         };
-        client.report(client.request(Method::POST, &["plugins", name, order]), |plugin| print_plugins(&[plugin])).await
+        client
+            .report(client.request(Method::POST, &["plugins", name, order]).json(&self.note), |plugin| {
+                print_plugins(&[plugin])
+            })
+            .await
     }
 }
 

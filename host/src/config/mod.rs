@@ -1,7 +1,9 @@
 //! `andon.toml`. Every key is optional, and an unknown key is an error.
 
+mod mail;
 mod parse;
 mod plugin;
+mod schedule;
 mod units;
 
 use std::{
@@ -16,12 +18,15 @@ use anyhow::{Context, Result, ensure};
 use bytesize::ByteSize;
 use serde::Deserialize;
 
+pub use mail::Mail;
 pub use plugin::{InstanceUse, Order, PluginConfig, Policy};
+pub use schedule::Schedule;
 pub use units::{OneOrMany, Rate, Span};
 
-use crate::event::{Catalogue, Envelope, FieldNames, Module, Name};
+use crate::event::{BROADCAST_MODULE, Catalogue, Envelope, EventId, FieldNames, Module, Name};
 
 const DEFAULT_FILE: &str = "andon.toml";
+const DEFAULT_RECHECK: EventId = EventId::new(BROADCAST_MODULE, 1);
 
 #[derive(Clone, PartialEq)]
 pub struct Config {
@@ -34,6 +39,8 @@ pub struct Config {
     pub retention: Retention,
     pub broker: Option<Broker>,
     pub envelope: Envelope,
+    pub system: System,
+    pub schedules: BTreeMap<Name, Schedule>,
     pub plugins: BTreeMap<Name, PluginConfig>,
 }
 
@@ -50,6 +57,9 @@ struct File {
     retention: Retention,
     broker: Option<Broker>,
     envelope: FieldNames,
+    alerts: Alerts,
+    system: System,
+    schedules: BTreeMap<Name, schedule::Written>,
     modules: BTreeMap<Name, Module>,
     plugins: BTreeMap<Name, PluginConfig>,
 }
@@ -113,6 +123,30 @@ impl Default for Broker {
     }
 }
 
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Alerts {
+    recheck: Option<toml::Value>,
+}
+
+/// Where system events come from, and when the host raises its own. A threshold of 0 is never passed.
+#[derive(Clone, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct System {
+    exchange: Option<Name>,
+    pub bind: OneOrMany,
+    pub dead: i64,
+    pub backlog: i64,
+    pub slow: Span,
+}
+
+impl Default for System {
+    fn default() -> Self {
+        let bind = OneOrMany(vec!["#".to_owned()]);
+        Self { exchange: None, bind, dead: 100, backlog: 10_000, slow: Span::from_ms(100) }
+    }
+}
+
 /// Where the config comes from: a file that must exist, or `andon.toml` if there is one.
 #[derive(Clone)]
 pub struct Source(pub Option<PathBuf>);
@@ -167,7 +201,18 @@ impl Config {
             ensure!(!broker.url.0.is_empty(), "broker.url is an empty list");
             broker.ca_file = broker.ca_file.take().map(|path| folder.join(path));
             catalogue = catalogue.consuming(broker.consume.as_deref())?;
+            let own = || format!("{}system", broker.queue_prefix).into();
+            catalogue.system_exchange =
+                Some(file.system.exchange.clone().filter(|name| !name.is_empty()).unwrap_or_else(own));
         }
+        let recheck = file.alerts.recheck.as_ref().map(|id| catalogue.resolve(&units::text_of(id)));
+        catalogue.recheck = Some(recheck.transpose().context("alerts.recheck")?.unwrap_or(DEFAULT_RECHECK));
+        let schedule = |(name, written): (Name, _)| {
+            ensure!(name.len() <= 100, "a schedule's name may have 100 bytes");
+            let schedule = Schedule::new(written, &catalogue).with_context(|| format!("schedules.{name}"))?;
+            Ok((name, schedule))
+        };
+        let schedules = file.schedules.into_iter().map(schedule).collect::<Result<_>>()?;
         Ok(Self {
             service: file.service.unwrap_or("andon".into()),
             listen,
@@ -182,6 +227,8 @@ impl Config {
                 names: file.envelope,
                 max_event_bytes: event.0 as usize,
             },
+            system: file.system,
+            schedules,
             plugins: file.plugins,
         })
     }
@@ -192,7 +239,8 @@ impl Config {
 
     /// Takes from `edited` what can change while running. Also says whether the rest is the same.
     pub fn with_live_changes(&self, edited: Self) -> (Self, bool) {
-        let mut live = Self { plugins: edited.plugins.clone(), ..self.clone() };
+        let Self { plugins, schedules, system, .. } = edited.clone();
+        let mut live = Self { plugins, schedules, system, ..self.clone() };
         if self.broker.is_some() == edited.broker.is_some() {
             live.envelope = edited.envelope.clone();
         }

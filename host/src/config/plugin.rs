@@ -8,7 +8,7 @@ use reqwest::Url;
 use serde::Deserialize;
 
 use super::{
-    Rate, Span,
+    Mail, Rate, Span,
     units::{size, text_of},
 };
 use crate::event::Name;
@@ -17,7 +17,7 @@ const DEFAULT_CONCURRENCY: usize = 16;
 const DEFAULT_RETRY_MS: [u64; 6] = [200, 400, 800, 60_000, 300_000, 1_800_000];
 
 /// One `[plugins.NAME]` table.
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct PluginConfig {
     /// A file in the plugins folder, if not `NAME.wasm`.
@@ -32,6 +32,7 @@ pub struct PluginConfig {
     retry: Option<Vec<Span>>,
     breaker: usize,
     allow_http: Vec<Origin>,
+    pub allow_mail: Option<Mail>,
     settings: toml::Table,
     tenants: BTreeMap<Name, Tenant>,
 }
@@ -49,6 +50,7 @@ impl Default for PluginConfig {
             retry: None,
             breaker: 20,
             allow_http: Vec::new(),
+            allow_mail: None,
             settings: toml::Table::new(),
             tenants: BTreeMap::new(),
         }

@@ -5,6 +5,7 @@ use std::{str::FromStr, time::Duration};
 use anyhow::{Context, Error, Result};
 use bytesize::ByteSize;
 use serde::{Deserialize, Deserializer};
+use serde_json::Value;
 
 /// A duration such as `"200ms"`, `"5s"`, `"1h 30m"` or `"7d"`.
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
@@ -74,7 +75,7 @@ impl TryFrom<toml::Value> for Rate {
     }
 }
 
-/// A list of strings, of which one alone needs no brackets.
+/// A list of names, of which one alone needs no brackets, and a number no quotes.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(try_from = "toml::Value")]
 pub struct OneOrMany(pub Vec<String>);
@@ -84,16 +85,24 @@ impl TryFrom<toml::Value> for OneOrMany {
 
     fn try_from(value: toml::Value) -> Result<Self> {
         let items = value.as_array().map_or(std::slice::from_ref(&value), Vec::as_slice);
-        let strings = items.iter().map(|item| item.as_str().map(str::to_owned)).collect::<Option<_>>();
-        strings.map(Self).context("expected a string or a list of strings")
+        let names = items.iter().map(|item| (item.is_str() || item.is_integer()).then(|| text_of(item)));
+        names.collect::<Option<_>>().map(Self).context("expected a string or a list of strings")
     }
 }
 
 /// A string's contents, a date as written, and anything else as JSON.
 pub(super) fn text_of(value: &toml::Value) -> String {
+    match json_of(value) {
+        Value::String(text) => text,
+        other => other.to_string(),
+    }
+}
+
+pub(super) fn json_of(value: &toml::Value) -> Value {
     match value {
-        toml::Value::String(text) => text.clone(),
-        toml::Value::Datetime(time) => time.to_string(),
-        other => serde_json::json!(other).to_string(),
+        toml::Value::Datetime(time) => time.to_string().into(),
+        toml::Value::Array(items) => items.iter().map(json_of).collect(),
+        toml::Value::Table(table) => table.iter().map(|(name, value)| (name, json_of(value))).collect(),
+        other => serde_json::json!(other),
     }
 }

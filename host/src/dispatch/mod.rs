@@ -13,6 +13,7 @@ mod model;
 mod rate;
 mod retry;
 mod runner;
+mod stats;
 
 use std::{
     sync::{
@@ -26,9 +27,11 @@ use std::{
 };
 
 use anyhow::{Context, Result};
+use parking_lot::Mutex;
 use tokio::sync::{Notify, mpsc, oneshot};
 
 use self::cascade::Cascades;
+pub use self::stats::{BOUNDS_US, Histogram, Stats};
 use crate::{
     event::Name,
     sandbox::{Effects, Plugin, lower_thread_priority},
@@ -119,6 +122,7 @@ impl Committed {
 #[derive(Clone)]
 pub struct Runner {
     commands: mpsc::UnboundedSender<Command>,
+    stats: Arc<Mutex<Stats>>,
     committed: Arc<Committed>,
 }
 
@@ -146,12 +150,18 @@ impl Runner {
         let (seq, all_plugins_owe) = (wiring.committed_seq.into(), wiring.shared.uncommitted_bytes.clone());
         let committed = Arc::new(Committed { seq, all_plugins_owe, ..Committed::default() });
         let (runtime, shared) = (tokio::runtime::Handle::current(), committed.clone());
+        let stats = Arc::new(Mutex::default());
+        let noted = stats.clone();
         let run = move || {
             lower_thread_priority(3);
-            runtime.block_on(tokio::task::unconstrained(runner::Run::new(wiring, shared).run(inbox)));
+            runtime.block_on(tokio::task::unconstrained(runner::Run::new(wiring, shared, noted).run(inbox)));
         };
         thread::Builder::new().name("andon-plugin".into()).spawn(run).context("cannot start its thread")?;
-        Ok(Self { commands, committed })
+        Ok(Self { commands, stats, committed })
+    }
+
+    pub fn stats(&self) -> Stats {
+        self.stats.lock().clone()
     }
 
     /// Jobs must be given in order, each with whether a caller is waiting on it.

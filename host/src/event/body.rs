@@ -9,6 +9,8 @@ use encoding_rs::{Encoding, UTF_8};
 use flate2::read::{MultiGzDecoder, ZlibDecoder};
 use serde::{Deserialize, Serialize};
 
+use super::Name;
+
 const JAVA_SERIALIZATION: &[u8] = b"\xAC\xED\x00\x05";
 
 /// Stored by position: a changed field needs a migration.
@@ -18,6 +20,10 @@ pub struct Body {
     pub content_type: Option<String>,
     pub content_encoding: Option<String>,
     pub message_id: Option<String>,
+    /// Where it was published. Both are empty if it did not come from the broker.
+    pub exchange: Name,
+    pub routing_key: Name,
+    pub headers: Vec<(Name, String)>,
 }
 
 /// A refusal for size alone.
@@ -41,6 +47,10 @@ impl fmt::Display for TooLarge {
 impl std::error::Error for TooLarge {}
 
 impl Body {
+    pub fn header(&self, name: &str) -> Option<&str> {
+        self.headers.iter().find(|(have, _)| have == name).map(|(_, value)| value.as_str())
+    }
+
     /// Decompresses and decodes as the labels say, reading no further than `max_bytes`.
     pub(super) fn text(&self, max_bytes: usize, what: &str) -> Result<Cow<'_, str>> {
         let mut bytes = Cow::Borrowed(&*self.bytes);

@@ -67,6 +67,10 @@ pub struct Catalogue {
     queues: BTreeMap<Name, Class>,
     /// `None` with no broker.
     consumed: Option<BTreeSet<Name>>,
+    /// Whatever is published to it is a system event.
+    pub system_exchange: Option<Name>,
+    /// The event on which open alerts are rechecked.
+    pub recheck: Option<EventId>,
 }
 
 impl Catalogue {

@@ -15,7 +15,12 @@ pub const HOST_MODULE: u16 = 65535;
 pub struct EventId(pub u32);
 
 impl EventId {
+    pub const SYSTEM: Self = Self::new(HOST_MODULE, 1);
+    pub const ALERT_CHANGED: Self = Self::new(HOST_MODULE, 2);
+    pub const RECHECK: Self = Self::new(HOST_MODULE, 3);
     pub const TIMER: Self = Self::new(HOST_MODULE, 4);
+    /// An operator clears an alert. The plugin's runner does it, and no guest sees it.
+    pub const CLEAR: Self = Self::new(HOST_MODULE, 5);
 
     pub const fn new(module: u16, event: u16) -> Self {
         Self((module as u32) << 16 | event as u32)

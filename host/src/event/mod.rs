@@ -101,6 +101,6 @@ impl Event {
     }
 }
 
-fn new_uid() -> Name {
+pub fn new_uid() -> Name {
     uuid::Uuid::new_v4().to_compact_string()
 }

@@ -9,13 +9,13 @@ use std::{
 use tokio::sync::oneshot;
 
 use super::{
-    Arrival, Batch, CallResult, Receipt, Route, Watch, Went,
+    Arrival, Batch, CallResult, Receipt, Route, Switches, Watch, Went,
     sequencer::{Pending, Sequencer, Watcher},
 };
 use crate::{
     event::{Catalogue, Destination, Event, Fingerprint, Name, Unhandled, now_ms},
     printable::Printable,
-    store::{Cause, Change, Count, DeadLetter, Failure, Job, Payload, Progress, Record, Scheduled, Step, Target},
+    store::{Cause, Cell, Change, Count, DeadLetter, Failure, Job, Payload, Progress, Record, Scheduled, Step, Target},
 };
 
 /// How long a commit waits for a plugin that is keeping up: this, and a little for each job and byte in flight.
@@ -28,6 +28,7 @@ const GIVE_EVERY: usize = 1024;
 struct Admission<'a> {
     sequencer: &'a mut Sequencer,
     catalogue: &'a Catalogue,
+    switches: Switches,
     now_ms: i64,
     watch: Option<Watch>,
     changes: Vec<Change>,
@@ -48,7 +49,9 @@ impl Sequencer {
         arrivals.sort_by(|one, other| one.event.tenant.cmp(&other.event.tenant));
         history.reserve(arrivals.len());
         let catalogue = self.config.borrow().envelope.catalogue.clone();
+        let switches = self.signals.switches.borrow().clone();
         let mut admission = Admission {
+            switches,
             sequencer: self,
             catalogue: &catalogue,
             now_ms: now_ms(),
@@ -105,6 +108,10 @@ impl Admission<'_> {
             return;
         }
         let due_ms = deliver_at_ms.filter(|due_ms| *due_ms > self.now_ms && target.is_ok());
+        if due_ms.is_none() && target.is_ok() && self.switches.stop(&event) {
+            self.history.extend([received, record(Step::SwitchedOff)]);
+            return;
+        }
         let queued = through.map(|destination| Step::Queued { destination: destination.clone() });
         let next = due_ms.map(|until_ms| Step::Delayed { until_ms }).or(queued).map(record);
         self.history.push(received);
@@ -142,6 +149,19 @@ impl Admission<'_> {
                     self.deliver(event, Target::Subscribers);
                 }
             }
+            Target::OpenAlerts => {
+                // As a timer's would, the name lets it replace one that has not had its turn.
+                let timer = Some(Box::new((Name::default(), Cell::host("recheck", ""))));
+                self.changes.push(Change::Schedule {
+                    due_ms: self.now_ms,
+                    scheduled: Scheduled { event, target },
+                    timer,
+                });
+            }
+            Target::Subscribers if self.catalogue.recheck == Some(event.id) => {
+                self.sequencer.subscribers(event.id).iter().for_each(|&plugin| self.give(plugin, event.clone()));
+                self.deliver(event, Target::OpenAlerts);
+            }
             Target::Subscribers => match (&*self.sequencer.subscribers(event.id), event.id) {
                 ([], id) if self.catalogue.unhandled(id) == Unhandled::Drop => {
                     self.history.push(Record::new(&event, self.now_ms, Step::Dropped));
@@ -159,7 +179,8 @@ impl Admission<'_> {
         let seq = self.sequencer.next_seq();
         let name = self.watch.as_ref().map(|_| self.sequencer.plugins[plugin].name.clone());
         let watcher = self.expect(&event, name.as_ref(), Went::Waiting, None);
-        let (job, plugin) = (Job { seq, event, progress: Progress::default() }, &mut self.sequencer.plugins[plugin]);
+        let progress = Progress { arrived_ms: self.now_ms, ..Progress::default() };
+        let (job, plugin) = (Job { seq, event, progress }, &mut self.sequencer.plugins[plugin]);
         plugin.to_give.push((job.clone(), watcher.is_some()));
         plugin.jobs.push_back(job);
         self.sequencer.watchers.extend(watcher.map(|watcher| (seq, watcher)));

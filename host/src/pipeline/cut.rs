@@ -6,14 +6,14 @@ use foldhash::HashMap;
 use tokio::sync::oneshot;
 
 use super::{
-    Receipt, Went,
+    Receipt, Switches, Went,
+    outcome::Entry,
     sequencer::{Sequencer, Subscriber, Watcher},
 };
 use crate::{
-    dispatch::{Fate, Outcome, Runner},
-    event::{Catalogue, Destination, Name},
-    sandbox::{Effects, Emit},
-    store::{Change, Commit, Count, DeadLetter, Payload, Record, Scheduled, Seq, Source, Step, Target},
+    dispatch::{Fate, Runner},
+    event::{Catalogue, EventId},
+    store::{Change, Commit, Count, Seq},
 };
 
 /// No further batch is added to a commit of this size.
@@ -56,9 +56,10 @@ impl Sequencer {
         }
 
         (cut.seq, self.pending_bytes) = (self.cut_seq, self.pending_bytes - bytes);
-        let catalogue = self.config.borrow().envelope.catalogue.clone();
+        let (catalogue, switches) =
+            (self.config.borrow().envelope.catalogue.clone(), self.signals.switches.borrow().clone());
         for plugin in &mut self.plugins {
-            plugin.add_to(&mut cut, &mut self.watchers, &catalogue);
+            plugin.add_to(&mut cut, &mut self.watchers, &catalogue, &switches);
         }
         if cut.receipts.is_empty() && cut.runners.is_empty() && cut.updates.is_empty() {
             return None;
@@ -77,7 +78,13 @@ impl Subscriber {
         unsettled.filter(|_| keeping_up).map(|job| job.seq - 1)
     }
 
-    fn add_to(&mut self, cut: &mut Cut, watchers: &mut HashMap<Seq, Watcher>, catalogue: &Catalogue) {
+    fn add_to(
+        &mut self,
+        cut: &mut Cut,
+        watchers: &mut HashMap<Seq, Watcher>,
+        catalogue: &Catalogue,
+        switches: &Switches,
+    ) {
         let last = cut.seq;
         for (seq, reason) in self.waits.extract_if(.., |(seq, _)| *seq <= last) {
             cut.updates.extend(watchers.remove(&seq).map(|watcher| (watcher, Went::Waiting, Some(reason.to_owned()))));
@@ -89,7 +96,7 @@ impl Subscriber {
 
         // The new jobs that have had no outcome, and so have no row.
         let mut new: Vec<_> = self.jobs.drain(..new_jobs).map(|job| (job.seq, Some(job))).collect();
-        let mut done = 0;
+        let (mut done, is_channel) = (0, self.subscriptions.iter().any(|wanted| wanted.covers(EventId::ALERT_CHANGED)));
         while let Some(outcome) = self.outcomes.pop_front_if(|outcome| outcome.job.seq <= last) {
             let seq = outcome.job.seq;
             let has_row =
@@ -105,7 +112,8 @@ impl Subscriber {
             }
             done += i64::from(matches!(outcome.fate, Fate::Done(_)));
             self.cut_mark = outcome.mark;
-            add_outcome(&mut cut.commit, &self.name, outcome, has_row, catalogue);
+            Entry { commit: &mut cut.commit, plugin: &self.name, is_channel, catalogue, switches }
+                .add(outcome, has_row);
         }
 
         // With many plugins, the room that each keeps from its busiest moment adds up.
@@ -116,59 +124,5 @@ impl Subscriber {
         cut.commit.changes.push(Change::Park { plugin: self.name.clone(), jobs });
         cut.commit.changes.push(Change::Add { plugin: self.name.clone(), count: Count::Done, n: done });
         cut.runners.push((self.runner.clone(), self.cut_mark));
-    }
-}
-
-fn add_outcome(commit: &mut Commit, name: &Name, outcome: Outcome, has_row: bool, catalogue: &Catalogue) {
-    let Outcome { job, version, attempt, at_ms, fate, .. } = outcome;
-    let (plugin, mut record) = (name.clone(), Record::new(&job.event, at_ms, Step::Dropped));
-    if has_row && !matches!(fate, Fate::Waiting(_)) {
-        commit.changes.push(Change::Finish { plugin: name.clone(), seq: job.seq });
-    }
-    record.step = match fate {
-        Fate::Done(effects) => {
-            let emitted = effects.emits.iter().map(|emit| (emit.event.id, emit.event.uid.clone())).collect();
-            add_effects(commit, name, effects, at_ms, catalogue);
-            Step::Done { plugin, version, attempt, emitted }
-        }
-        Fate::Cancelled => Step::Cancelled { plugin },
-        Fate::Waiting(failure) => {
-            let retry_ms = job.progress.due_ms;
-            commit.changes.push(if has_row {
-                Change::Postpone { job }
-            } else {
-                Change::Park { plugin: name.clone(), jobs: vec![job] }
-            });
-            Step::Failed { plugin, version, attempt, cause: failure.cause, reason: failure.reason, retry_ms }
-        }
-        Fate::Dead(failure) => {
-            let (attempts_ms, payload) = (job.progress.attempts_ms, Payload::Event(job.event));
-            let letter =
-                DeadLetter { id: job.seq, plugin: Some(plugin), version, at_ms, attempts_ms, failure, payload };
-            let step = Step::from(&letter);
-            commit.changes.push(Change::Bury(Box::new(letter)));
-            step
-        }
-    };
-    commit.history.push(record);
-}
-
-fn add_effects(commit: &mut Commit, name: &Name, effects: Effects, at_ms: i64, catalogue: &Catalogue) {
-    let Effects { cells, emits, changes, .. } = effects;
-    commit.changes.extend(cells.into_iter().map(|(cell, value)| Change::SetCell { plugin: name.clone(), cell, value }));
-    commit.changes.extend(changes);
-    for Emit { event, due_ms } in emits {
-        commit.changes.push(match (catalogue.destination(event.id), due_ms) {
-            (Some(destination @ Destination::Queue(_)), None) => {
-                let step = Step::Received { event: event.clone(), source: Source::Emit };
-                commit.history.push(Record::new(&event, at_ms, step).passing(Some(&destination)));
-                Change::Relay { destination, event }
-            }
-            // Anything to be handled here comes back through the scheduler, which bounds how much is in memory.
-            (destination, _) => {
-                let scheduled = Scheduled { event, target: destination.map_or(Target::Subscribers, Target::Relay) };
-                Change::Schedule { due_ms: due_ms.unwrap_or(at_ms), scheduled, timer: None }
-            }
-        });
     }
 }

@@ -7,8 +7,10 @@
 mod admit;
 mod batch;
 mod cut;
+mod outcome;
 mod scheduler;
 mod sequencer;
+mod switches;
 mod writer;
 
 use std::{
@@ -25,6 +27,7 @@ use anyhow::{Context, Result};
 use tokio::sync::{Mutex, MutexGuard, Notify, oneshot, watch};
 
 pub use self::batch::{Arrival, Batch, CallResult, Receipt, Route, Watch, Went};
+pub use self::switches::Switches;
 use self::{cut::Cut, sequencer::Sequencer};
 use crate::{
     config::Config,
@@ -51,6 +54,14 @@ impl Gate {
     }
 }
 
+/// What plugins subscribe to, outside the modules' queues.
+#[derive(Clone, Default, PartialEq)]
+pub struct Listeners {
+    pub broadcasts: BTreeSet<Subscription>,
+    pub system: bool,
+    pub recheck: BTreeSet<Name>,
+}
+
 enum Message {
     Batch(Batch, oneshot::Sender<Receipt>),
     Report(Name, Report),
@@ -63,7 +74,8 @@ struct Signals {
     gate: watch::Sender<Gate>,
     scheduled: Notify,
     outbox: watch::Sender<()>,
-    broadcasts: watch::Sender<BTreeSet<Subscription>>,
+    listeners: watch::Sender<Listeners>,
+    switches: watch::Sender<Switches>,
     intake_up: AtomicBool,
 }
 
@@ -74,6 +86,7 @@ pub struct Pipeline {
     shared: Shared,
     opening_seq: Seq,
     edits: Mutex<()>,
+    reading_switches: Mutex<()>,
 }
 
 impl Pipeline {
@@ -82,7 +95,8 @@ impl Pipeline {
             gate: watch::Sender::new(writer.lack_of_room()?.map_or(Gate::Open, Gate::Full)),
             scheduled: Notify::new(),
             outbox: watch::Sender::new(()),
-            broadcasts: watch::Sender::default(),
+            listeners: watch::Sender::default(),
+            switches: watch::Sender::new(Switches(Arc::new(store.switches()?))),
             intake_up: AtomicBool::new(false),
         });
         let (messages, inbox) = mpsc::channel();
@@ -93,7 +107,8 @@ impl Pipeline {
         thread::Builder::new().name("andon-sequencer".into()).spawn(move || sequencer.run(&inbox, &cuts))?;
         let writer = writer::Scribe::new(writer, signals.clone(), messages.clone());
         thread::Builder::new().name("andon-writer".into()).spawn(move || writer.run(&to_write))?;
-        Ok(Arc::new(Self { store, messages, signals, shared: Shared::default(), opening_seq, edits: Mutex::new(()) }))
+        let (shared, edits, reading_switches) = Default::default();
+        Ok(Arc::new(Self { store, messages, signals, shared, opening_seq, edits, reading_switches }))
     }
 
     /// The batch takes its place in line at once. The future resolves when it is committed.
@@ -130,9 +145,8 @@ impl Pipeline {
         self.signals.outbox.subscribe()
     }
 
-    /// The broadcasts that some plugin subscribes to.
-    pub fn broadcasts(&self) -> watch::Receiver<BTreeSet<Subscription>> {
-        self.signals.broadcasts.subscribe()
+    pub fn listeners(&self) -> watch::Receiver<Listeners> {
+        self.signals.listeners.subscribe()
     }
 
     /// Time counts towards the dedup window only while intake is up.

@@ -1,4 +1,4 @@
-//! Brings timers, delayed events and local emits into the pipeline as they fall due.
+//! Brings timers, delayed events, local emits and rechecks into the pipeline as they fall due.
 //!
 //! They stay on disk until then, so any number of them costs no memory.
 
@@ -8,8 +8,8 @@ use anyhow::Result;
 
 use super::{Arrival, Batch, Pipeline};
 use crate::{
-    event::now_ms,
-    store::{Change, Source},
+    event::{EventId, now_ms},
+    store::{AlertFilter, AlertRow, Change, Page, Scheduled, Source, Target},
 };
 
 const PAGE_ROWS: usize = 4096;
@@ -18,7 +18,7 @@ const LONGEST_NAP_MS: i64 = 1000;
 
 impl Pipeline {
     /// Runs until it is dropped. Start it once every plugin is subscribed.
-    pub async fn run_scheduler(self: Arc<Self>) {
+    pub async fn run_scheduler(&self) {
         loop {
             if let Err(error) = self.schedule_once().await {
                 tracing::error!("{error:#}; timers and delayed events wait");
@@ -37,10 +37,43 @@ impl Pipeline {
                     .await;
             return Ok(());
         }
-        let (changes, arrivals) = due
-            .into_iter()
-            .map(|(id, due)| (Change::Unschedule { id }, Arrival::from_inside(due.event, Source::Schedule, due.target)))
-            .unzip();
-        self.submit(Batch { arrivals, changes, ..Batch::default() }).await.map(drop)
+        let (mut batch, mut recheck) = (Batch::default(), None);
+        for (id, Scheduled { event, target }) in due {
+            if target == Target::OpenAlerts {
+                recheck = Some(id);
+            } else {
+                batch.changes.push(Change::Unschedule { id });
+                batch.arrivals.push(Arrival::from_inside(event, Source::Schedule, target));
+            }
+        }
+        self.submit(batch).await?;
+        if let Some(id) = recheck {
+            self.recheck_alerts().await?;
+            self.submit(vec![Change::Unschedule { id }].into()).await?;
+        }
+        Ok(())
+    }
+
+    /// Sends each open alert to its plugin, if that subscribes and the last recheck is not still waiting.
+    async fn recheck_alerts(&self) -> Result<()> {
+        let plugins = self.signals.listeners.borrow().recheck.clone();
+        for plugin in plugins {
+            let mut page = Page { after: 0, rows: PAGE_ROWS };
+            loop {
+                let filter = AlertFilter { plugin: Some(plugin.clone()), ..AlertFilter::default() };
+                let rows = self.store.blocking(move |store| store.alerts(&filter, page)).await?;
+                let Some(last) = rows.last() else { break };
+                page.after = last.id;
+                let changes = rows.into_iter().filter(|row| !row.rechecking).flat_map(|AlertRow { alert, .. }| {
+                    let (event, target) = (Arc::new(alert.event(EventId::RECHECK)), Target::Plugin(plugin.clone()));
+                    [
+                        Change::Rechecking { alert_uid: alert.uid, pending: true },
+                        Change::Schedule { due_ms: event.time_ms, scheduled: Scheduled { event, target }, timer: None },
+                    ]
+                });
+                self.submit(Vec::from_iter(changes).into()).await?;
+            }
+        }
+        Ok(())
     }
 }

@@ -9,7 +9,7 @@ use std::{
 use foldhash::HashMap;
 use tokio::sync::{oneshot, watch};
 
-use super::{Message, Receipt, Signals, Went, cut::Cut};
+use super::{Listeners, Message, Receipt, Signals, Went, cut::Cut};
 use crate::{
     config::Config,
     dispatch::{Outcome, Report, Runner},
@@ -21,7 +21,7 @@ use crate::{
 pub(super) struct Sequencer {
     pub store: Store,
     pub config: watch::Receiver<Arc<Config>>,
-    signals: Arc<Signals>,
+    pub signals: Arc<Signals>,
     pub commit_number: u64,
     pub last_seq: Seq,
     /// Every job up to this one is in a commit.
@@ -51,7 +51,7 @@ pub(super) struct Pending {
 pub(super) struct Subscriber {
     pub name: Name,
     pub runner: Runner,
-    subscriptions: Vec<Subscription>,
+    pub subscriptions: Vec<Subscription>,
     /// Admitted, and not yet handed to the runner.
     pub to_give: Vec<(Job, bool)>,
     /// Admitted, and in no commit yet.
@@ -158,10 +158,15 @@ impl Sequencer {
         }
         self.routes.clear();
 
+        let (system, recheck) = (self.subscribers(EventId::SYSTEM), self.subscribers(EventId::RECHECK));
         let all = self.plugins.iter().flat_map(|plugin| &plugin.subscriptions);
-        let broadcasts = all.filter(|wanted| wanted.module() == BROADCAST_MODULE).copied().collect();
-        if *self.signals.broadcasts.borrow() != broadcasts {
-            self.signals.broadcasts.send_replace(broadcasts);
+        let listeners = Listeners {
+            broadcasts: all.filter(|wanted| wanted.module() == BROADCAST_MODULE).copied().collect(),
+            system: !system.is_empty(),
+            recheck: recheck.iter().map(|plugin| self.plugins[*plugin].name.clone()).collect(),
+        };
+        if *self.signals.listeners.borrow() != listeners {
+            self.signals.listeners.send_replace(listeners);
         }
     }
 

@@ -53,9 +53,7 @@ impl ConfigFile {
                 self.config.send_replace(Arc::new(config));
                 match complete {
                     true => tracing::info!("{path} is applied"),
-                    false => tracing::warn!(
-                        "{path} is applied to plugins, modules and the envelope; its other changes need a restart"
-                    ),
+                    false => tracing::warn!("{path} is applied as far as it can be; its other changes need a restart"),
                 }
             }
         }

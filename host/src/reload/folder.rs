@@ -45,6 +45,12 @@ pub struct Wanted {
     pub envelope: Envelope,
 }
 
+impl Wanted {
+    pub(super) fn version(&self) -> Option<Version> {
+        Some(self.file.as_ref()?.as_ref().ok()?.version)
+    }
+}
+
 type Stamp = (u64, u64, i64, i64);
 
 pub struct Folder {

@@ -83,7 +83,7 @@ impl Keeper {
         mut health: mpsc::UnboundedReceiver<(Version, Health)>,
         mut orders: mpsc::UnboundedReceiver<OrderWithReply>,
     ) {
-        let mut loading = Box::pin(self.load().run().fuse());
+        let (mut loading, mut switches) = (Box::pin(self.load().run().fuse()), self.pipeline.switches());
         loop {
             let result = tokio::select! {
                 biased;
@@ -102,8 +102,12 @@ impl Keeper {
                     Err(_) => return,
                 },
                 loaded = &mut loading => self.adopt(loaded, true).await,
-                Some((order, reply)) = orders.recv() => {
-                    let _ = reply.send(self.obey(order).await);
+                Ok(()) = switches.changed(), if self.view.borrow().status != Status::Loading => {
+                    self.publish().await;
+                    Ok(())
+                }
+                Some((order, deed, reply)) = orders.recv() => {
+                    let _ = reply.send(self.obey(order, deed).await);
                     // What it set out from may no longer hold.
                     if !loading.is_terminated() && order.changes_version() {
                         self.wanted.mark_changed();
@@ -210,7 +214,9 @@ impl Keeper {
         view.label = self.serving.as_ref().map(|plugin| plugin.label.clone());
         view.status = if self.error.is_some() { Status::Refused } else { Status::Missing };
         if let Some(record) = &self.record {
-            let PluginRecord { paused, retired, .. } = *record;
+            let (paused, retired) = (self.pipeline.switches().borrow().pause(&self.name), record.retired);
+            view.rolled_back =
+                record.rolled_back.is_some_and(|version| self.wanted.borrow().version() == Some(version));
             let plugin = self.serving.clone().filter(|_| !retired);
             view.status = match plugin {
                 _ if retired => Status::Retired,
@@ -240,6 +246,6 @@ fn successor(old: Option<&PluginRecord>, plugin: &Plugin, wary: bool) -> PluginR
         Some((old, Standing::Healthy)) if wary => (Standing::Probation, Some(old.serving)),
         Some((old, _)) => (Standing::Unproven, Some(old.serving)),
     };
-    let (subscriptions, paused) = (plugin.subscriptions.clone(), old.is_some_and(|old| old.paused));
-    PluginRecord { serving, standing, previous, rolled_back: None, subscriptions, paused, retired: false }
+    let subscriptions = plugin.subscriptions.clone();
+    PluginRecord { serving, standing, previous, rolled_back: None, subscriptions, retired: false }
 }

@@ -30,11 +30,11 @@ pub use self::{
 use self::{keeper::Keeper, prompt::Prompt};
 use crate::{
     config::{Config, Order},
-    dispatch::{Halted, Runner},
+    dispatch::{Halted, Runner, Stats},
     event::{EventId, Name, Subscription},
     pipeline::Pipeline,
     sandbox::Sandbox,
-    store::{PluginRecord, Version},
+    store::{Deed, PluginRecord, Version},
 };
 
 const PRUNE_CACHE_EVERY: Duration = Duration::from_secs(60);
@@ -48,6 +48,8 @@ pub struct View {
     pub label: Option<String>,
     /// Why the file is not the version that serves.
     pub error: Option<String>,
+    /// Whether that is a rollback.
+    pub rolled_back: bool,
     pub subscriptions: Vec<Subscription>,
     pub order: Order,
 }
@@ -71,7 +73,7 @@ impl View {
     }
 }
 
-type OrderWithReply = (PluginOrder, oneshot::Sender<Result<()>>);
+type OrderWithReply = (PluginOrder, Deed, oneshot::Sender<Result<()>>);
 
 /// The ends of one plugin's keeper.
 #[derive(Clone)]
@@ -162,15 +164,19 @@ impl Plugins {
         self.slots.lock().iter().map(|(name, slot)| (name.clone(), slot.view.borrow().clone())).collect()
     }
 
+    pub fn stats(&self) -> BTreeMap<Name, Stats> {
+        self.slots.lock().iter().map(|(name, slot)| (name.clone(), slot.runner.stats())).collect()
+    }
+
     pub fn exists(&self, name: &str) -> bool {
         self.slots.lock().contains_key(name)
     }
 
     /// Returns once the order has been carried out and committed.
-    pub async fn order(&self, name: &str, order: PluginOrder) -> Result<()> {
+    pub async fn order(&self, name: &str, order: PluginOrder, deed: Deed) -> Result<()> {
         let (reply, done) = oneshot::channel();
         if let Some(slot) = self.slots.lock().get(name) {
-            let _ = slot.orders.send((order, reply));
+            let _ = slot.orders.send((order, deed, reply));
         } else {
             drop(reply);
         }

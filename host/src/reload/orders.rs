@@ -1,16 +1,16 @@
 //! What an operator can do to a plugin, and the rollback that Andon does by itself.
 
 use anyhow::{Context, Result, ensure};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use super::keeper::Keeper;
 use crate::{
     event::now_ms,
     pipeline::Batch,
-    store::{Change, Job, PluginRecord, Progress, Record, Seq, Standing, Step, Store},
+    store::{Change, Deed, Job, PluginRecord, Progress, Record, Seq, Standing, Step, Store, Switch},
 };
 
-#[derive(Clone, Copy, PartialEq, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum PluginOrder {
     Pause,
@@ -28,31 +28,31 @@ impl PluginOrder {
 }
 
 impl Keeper {
-    pub(super) async fn obey(&mut self, order: PluginOrder) -> Result<()> {
+    pub(super) async fn obey(&mut self, order: PluginOrder, deed: Deed) -> Result<()> {
         let name = self.name.clone();
         let record = self.record.clone().with_context(|| format!("no version of {name} has ever loaded"))?;
         match order {
             PluginOrder::Pause | PluginOrder::Resume => {
-                self.save(PluginRecord { paused: order == PluginOrder::Pause, ..record }, None, Batch::default())
-                    .await?;
+                self.pipeline.switch(Switch::Plugin(name), order == PluginOrder::Pause, Some(deed)).await?;
                 self.publish().await;
                 Ok(())
             }
             PluginOrder::Rollback => {
-                self.roll_back(record).await?;
+                self.roll_back(record, deed).await?;
                 self.adopt(self.load().run().await, true).await
             }
             PluginOrder::Accept => {
                 ensure!(record.rolled_back.is_some(), "no version of {name} is held back by a rollback");
-                self.save(PluginRecord { rolled_back: None, ..record }, None, Batch::default()).await?;
+                self.save(PluginRecord { rolled_back: None, ..record }, None, audited(deed)).await?;
                 self.adopt(self.load().run().await, false).await
             }
             PluginOrder::Retire => {
                 let wanted = self.wanted.borrow().clone();
                 ensure!(wanted.file.is_none(), "{} is still in the plugins folder: remove it first", wanted.file_name);
                 let _halted = self.runner.halt().await;
-                let retired = PluginRecord { retired: true, paused: false, subscriptions: Vec::new(), ..record };
-                self.save(retired, None, Batch::default()).await?;
+                let retired = PluginRecord { retired: true, subscriptions: Vec::new(), ..record };
+                self.save(retired, None, audited(deed)).await?;
+                self.pipeline.switch(Switch::Plugin(name), false, None).await?;
                 self.publish().await;
                 Ok(())
             }
@@ -66,7 +66,8 @@ impl Keeper {
             "version {} fails every event, so it is being rolled back",
             record.serving
         );
-        let result = self.roll_back(record.clone()).await;
+        let why = format!("version {} failed every event", record.serving);
+        let result = self.roll_back(record.clone(), Deed::new("andon", &why, "rollback", &self.name)).await;
         if result.is_err() {
             self.save(PluginRecord { standing: Standing::Unproven, ..record }, None, Batch::default()).await?;
             self.publish().await;
@@ -74,7 +75,7 @@ impl Keeper {
         result.context("it cannot be rolled back, and keeps serving")
     }
 
-    async fn roll_back(&mut self, record: PluginRecord) -> Result<()> {
+    async fn roll_back(&mut self, record: PluginRecord, deed: Deed) -> Result<()> {
         let previous = record.previous.with_context(|| format!("{} has no earlier version", self.name))?;
         ensure!(self.serving.is_some(), "{} is not serving; put its file back first", self.name);
         let restored =
@@ -84,7 +85,8 @@ impl Keeper {
         let _edits = pipeline.lock_edits().await;
         let halted = self.runner.halt().await;
         let (suspects, why) = (halted.suspects.clone(), format!("version {} was rolled back", record.serving));
-        let batch = pipeline.store.blocking(move |store| pardon(store, suspects, &why)).await?;
+        let mut batch = pipeline.store.blocking(move |store| pardon(store, suspects, &why)).await?;
+        batch.changes.push(Change::Audit(Box::new(deed)));
         let record = PluginRecord {
             serving: previous,
             standing: Standing::Healthy,
@@ -98,6 +100,10 @@ impl Keeper {
         self.publish().await;
         Ok(())
     }
+}
+
+fn audited(deed: Deed) -> Batch {
+    vec![Change::Audit(Box::new(deed))].into()
 }
 
 /// Gives the jobs that a bad version failed a fresh start, in their old places in line.

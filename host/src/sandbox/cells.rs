@@ -5,6 +5,7 @@ use bytes::Bytes;
 use foldhash::HashMap;
 use parking_lot::Mutex;
 
+use super::pace::Paces;
 use crate::{
     event::Name,
     store::{Cell, Store},
@@ -18,6 +19,8 @@ const CACHE_BYTES: usize = 16 << 20;
 pub struct Cells {
     source: Option<(Store, Name)>,
     cache: Mutex<Cache>,
+    /// Kept here since they too outlast a version.
+    pub(super) paces: Paces,
 }
 
 #[derive(Default)]
@@ -51,7 +54,7 @@ impl Cache {
 
 impl Cells {
     pub fn new(store: Store, plugin: Name) -> Self {
-        Self { source: Some((store, plugin)), cache: Mutex::default() }
+        Self { source: Some((store, plugin)), ..Self::default() }
     }
 
     pub(super) fn get(&self, cell: &Cell) -> Result<Option<Bytes>> {

@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use bytesize::ByteSize;
+use serde::{Deserialize, Serialize};
 
 use super::verdict::Stop;
 use crate::{
     event::Event,
-    store::{Cell, Change},
+    store::{Alert, Carried, Cell},
 };
 
 /// All of a call's state writes, emits, timers and alerts together.
@@ -16,16 +17,34 @@ pub(super) const MAX_CALL_BYTES: usize = 16 << 20;
 /// Charged for each of them, so that many small ones cannot slip under the cap.
 const OVERHEAD_BYTES: usize = 256;
 
-#[derive(Debug, Default)]
+/// Stored by position, in the databases of plugins that use SQL.
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Effects {
     pub cells: Vec<(Cell, Option<Bytes>)>,
     pub emits: Vec<Emit>,
-    /// Timers and alerts.
-    pub changes: Vec<Change>,
+    pub acts: Vec<Act>,
     pub bytes: usize,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Act {
+    SetTimer {
+        cell: Cell,
+        due_ms: i64,
+        event: Arc<Event>,
+    },
+    CancelTimer(Cell),
+    /// As a call asks for them. When it ends, each becomes a `SaveAlert`, or nothing.
+    Raise(Box<Alert>),
+    Clear {
+        cell: Cell,
+        by: String,
+    },
+    SaveAlert(Box<Alert>),
+    Carry(Box<Carried>),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
 pub struct Emit {
     pub event: Arc<Event>,
     pub due_ms: Option<i64>,

@@ -44,6 +44,11 @@ impl Instance {
         &self.store.data().grants
     }
 
+    /// What its memories and tables hold.
+    pub fn memory_bytes(&self) -> usize {
+        self.store.data().memory.used_bytes
+    }
+
     pub(super) fn tenant(&self) -> &Name {
         &self.tenant
     }
@@ -67,10 +72,10 @@ impl Instance {
     }
 
     pub async fn handle(mut self: Box<Self>, event: Arc<Event>, attempt: u32) -> (Box<Self>, Result<Verdict>) {
-        match self.store.data().is_stale_timer(&event) {
-            Ok(false) => {}
+        let data = match self.data_of(&event) {
+            Ok(Some(data)) => data,
             stale => return (self, stale.map(|_| Verdict::Cancelled)),
-        }
+        };
         let argument = wit::types::Event {
             event_id: event.id.0,
             uid: event.uid.to_string(),
@@ -79,7 +84,7 @@ impl Instance {
             time_ms: event.time_ms,
             attempt,
             meta: event.meta.clone(),
-            data: event.data.clone().into_bytes(),
+            data: data.into_bytes(),
         };
         loop {
             let reused = self.exports.is_some();
@@ -91,7 +96,10 @@ impl Instance {
             let guest = self.store.data_mut();
             let effects = guest.take_effects();
             let verdict = match result {
-                Ok(Ok(())) => guest.spend_timer(&event, effects).map(Verdict::Done),
+                Ok(Ok(())) => guest
+                    .spend_timer(&event, effects)
+                    .and_then(|effects| guest.cells.settle_alerts(&event, effects))
+                    .map(Verdict::Done),
                 Ok(Err(failure)) => Ok(failure.into()),
                 // What earlier calls leaked is not this event's fault.
                 Err(error) if reused && matches!(error.downcast_ref(), Some(Stop::OutOfMemory)) => {
@@ -102,6 +110,15 @@ impl Instance {
             };
             return (self, verdict);
         }
+    }
+
+    /// A recheck gets its alert as it is now. `None` if there is nothing left to call the guest for.
+    fn data_of(&self, event: &Event) -> Result<Option<String>> {
+        let guest = self.store.data();
+        Ok(match event.id {
+            EventId::RECHECK => guest.cells.alert_named_by(event)?.map(|alert| alert.event(event.id).data),
+            _ => (!guest.is_stale_timer(event)?).then(|| event.data.clone()),
+        })
     }
 
     /// Runs guest code under the limits. Also returns the guest's last words.

@@ -58,7 +58,7 @@ pub(super) struct Memory {
     account: Arc<Account>,
     meter: Arc<Meter>,
     limit_bytes: usize,
-    used_bytes: usize,
+    pub used_bytes: usize,
     overdraft: Option<OwnedMutexGuard<()>>,
 }
 

@@ -2,6 +2,7 @@
 //!
 //! Whatever a guest does comes back as a [`Verdict`]; `Err` means that the host failed.
 
+mod alerts;
 mod cache;
 mod cells;
 mod compile;
@@ -11,6 +12,7 @@ mod instance;
 mod log;
 mod memory;
 mod meter;
+mod pace;
 mod pool;
 mod verdict;
 
@@ -26,16 +28,18 @@ use rustix::process::{Resource, getrlimit};
 use tokio::sync::Semaphore;
 use wasmtime::{Engine, component::Linker};
 
-use self::{cache::Cache, imports::Guest, memory::Budget};
 pub use self::{
+    alerts::request_to_clear,
     cells::Cells,
     compile::{COMPILE_THREAD, Code},
-    effects::{Effects, Emit},
+    effects::{Act, Effects, Emit},
+    imports::timer_cell,
     instance::Instance,
     memory::Account,
     pool::Pool,
     verdict::Verdict,
 };
+use self::{cache::Cache, imports::Guest, memory::Budget};
 use crate::{
     config::{PluginConfig, Policy},
     event::{Envelope, Name, Subscription},
@@ -44,7 +48,11 @@ use crate::{
 mod wit {
     wasmtime::component::bindgen!({
         path: "../wit",
-        imports: { "andon:plugin/http.send": async | trappable, default: trappable },
+        imports: {
+            "andon:plugin/http.send": async | trappable,
+            "andon:plugin/mail.send": async | trappable,
+            default: trappable,
+        },
         exports: { default: async },
     });
     pub use andon::plugin::*;

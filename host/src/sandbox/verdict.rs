@@ -17,7 +17,7 @@ const MAX_REASON_BYTES: usize = 8 << 10;
 #[derive(Debug)]
 pub enum Verdict {
     Done(Effects),
-    /// A timer that was cancelled or replaced after it fell due. Nothing was called.
+    /// Nothing was called: it is a timer that was cancelled or replaced, or is about an alert that is no longer open.
     Cancelled,
     /// May pass later.
     Retry(Failure),

@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::{Alert, Cell, DeadLetter, Job, PluginRecord, Record, Scheduled, Seq, Version};
+use super::{
+    Alert, Carried, Cell, DeadLetter, Deed, Job, PluginRecord, Record, Scheduled, SendResult, Seq, Switch, Version,
+};
 use crate::event::{Destination, Event, Name};
 
 #[derive(Debug, Default)]
@@ -63,17 +65,28 @@ pub enum Change {
     Relayed {
         id: u64,
     },
-    RaiseAlert {
+    /// Adds an alert, or updates the one with its uid.
+    SaveAlert(Box<Alert>),
+    Rechecking {
+        alert_uid: Name,
+        pending: bool,
+    },
+    Carry {
         plugin: Name,
-        alert: Box<Alert>,
+        carried: Box<Carried>,
         at_ms: i64,
     },
-    ClearAlert {
+    /// Updates whatever that timer carries.
+    Sent {
         plugin: Name,
-        cell: Box<Cell>,
-        by: String,
-        at_ms: i64,
+        timer: Box<Cell>,
+        result: Box<SendResult>,
     },
+    Switch {
+        switch: Switch,
+        off: bool,
+    },
+    Audit(Box<Deed>),
     /// Also drops the versions that no plugin can serve or roll back to any more.
     SavePlugin {
         name: Name,
@@ -86,6 +99,13 @@ pub enum Change {
         count: Count,
         n: i64,
     },
+}
+
+impl Change {
+    /// Sets one of the host's own cells.
+    pub fn remember(cell: Cell, value: &impl serde::Serialize) -> anyhow::Result<Self> {
+        Ok(Self::SetCell { plugin: Name::default(), cell, value: Some(postcard::to_stdvec(value)?.into()) })
+    }
 }
 
 /// The totals that are kept up to date, so that no report has to count rows.

@@ -88,6 +88,7 @@ pub enum Step {
         by: String,
         why: String,
     },
+    SwitchedOff,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -99,6 +100,8 @@ pub enum Source {
     Schedule,
     Emit,
     Replay,
+    /// The host, or one of its schedules.
+    Host,
 }
 
 impl From<&DeadLetter> for Step {

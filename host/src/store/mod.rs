@@ -2,15 +2,17 @@
 //!
 //! All writing is a [`Commit`]: plain data, numbered, applied whole or not at all, and safe to apply again.
 
+mod alert;
 mod commit;
 mod history;
 mod rows;
 mod sqlite;
 
+pub use alert::{Alert, AlertFilter, AlertLevel, AlertReport, AlertRow, AlertStatus, Carried, SendOutcome, SendResult};
 pub use commit::{Change, Commit, Count};
 pub use history::{Record, Source, Step};
 pub use rows::{
-    Alert, AlertLevel, AlertRow, AlertStatus, Cause, Cell, CellKind, DeadFilter, DeadLetter, Failure, Job, Payload,
-    PluginRecord, Progress, Scheduled, Seq, Standing, Target, Version,
+    Cause, Cell, CellKind, DeadFilter, DeadLetter, Deed, Failure, Job, Payload, PluginRecord, Progress, Scheduled, Seq,
+    Standing, Switch, Target, Version,
 };
 pub use sqlite::{Counts, Page, Store, Writer, backup};

@@ -8,7 +8,8 @@ use anyhow::{Error, Result};
 use serde::{Deserialize, Serialize, de::IntoDeserializer};
 use sha2::{Digest, Sha256};
 
-use crate::event::{Body, Destination, Event, Name, Subscription};
+use super::{AlertLevel, AlertStatus, SendOutcome};
+use crate::event::{Body, Destination, Event, EventId, Name, Subscription, new_uid, now_ms};
 
 /// Numbers jobs in order of arrival. A dead letter's id is its job's number.
 pub type Seq = u64;
@@ -23,6 +24,8 @@ pub struct Job {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Progress {
+    /// When the job was made; 0 if it has been given a fresh start since.
+    pub arrived_ms: i64,
     /// When each spent attempt ended.
     pub attempts_ms: Vec<i64>,
     pub due_ms: i64,
@@ -53,9 +56,9 @@ macro_rules! spelled {
         }
     )*};
 }
-spelled!(Cause, AlertLevel, AlertStatus);
+spelled!(Cause, AlertLevel, AlertStatus, SendOutcome);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Cause {
     Retry,
@@ -132,13 +135,27 @@ pub struct Cell {
     pub name: Name,
 }
 
+impl Cell {
+    /// The cell of this name for the event's tenant and key.
+    pub fn of(event: &Event, kind: CellKind, name: Name) -> Self {
+        Self { kind, tenant: event.tenant.clone(), key: event.key.clone().unwrap_or_default(), name }
+    }
+
+    /// One of the host's own.
+    pub fn host(key: &str, name: &str) -> Self {
+        Self { kind: CellKind::Host, tenant: Name::default(), key: key.into(), name: name.into() }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum CellKind {
     State,
     /// Holds the uid of the one timer event of this name that may still run.
     Timer,
-    /// Holds the level of an open alert.
+    /// Holds an open alert.
     Alert,
+    /// What the host itself must remember, under no plugin.
+    Host,
 }
 
 /// An event that joins the pipeline when it is due.
@@ -154,43 +171,40 @@ pub enum Target {
     Plugin(Name),
     /// A broadcast goes to the subscribers here too.
     Relay(Destination),
+    /// Each open alert goes to the plugin that opened it.
+    OpenAlerts,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum AlertLevel {
-    Notice,
-    Warning,
-    Alarm,
+/// Something that an operator has turned off. With no tenant, it is off for all.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Switch {
+    /// Recorded, but neither handled nor relayed.
+    Event { tenant: Option<Name>, id: EventId },
+    /// Kept, but not pushed.
+    Alert { tenant: Option<Name>, name: Name },
+    /// Paused.
+    Plugin(Name),
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum AlertStatus {
-    #[default]
-    Open,
-    Cleared,
-    Notice,
+/// One entry of the audit list.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Deed {
+    /// Saving it again updates the entry.
+    pub uid: Name,
+    pub at_ms: i64,
+    pub by: String,
+    pub why: String,
+    pub action: String,
+    pub subject: String,
+    /// How many dead letters it has touched.
+    pub count: Option<u64>,
 }
 
-#[derive(Clone, Debug)]
-pub struct Alert {
-    pub cell: Cell,
-    pub level: AlertLevel,
-    pub text: String,
-    pub to: Vec<String>,
-    pub data: String,
-}
-
-#[derive(Clone, Debug)]
-pub struct AlertRow {
-    pub id: u64,
-    pub plugin: Name,
-    pub alert: Alert,
-    pub status: AlertStatus,
-    pub raised_ms: i64,
-    pub updated_ms: i64,
-    pub cleared_by: Option<String>,
+impl Deed {
+    pub fn new(by: &str, why: &str, action: &str, subject: impl ToString) -> Self {
+        let (by, why, action, subject) = (by.to_owned(), why.to_owned(), action.to_owned(), subject.to_string());
+        Self { uid: new_uid(), at_ms: now_ms(), by, why, action, subject, count: None }
+    }
 }
 
 /// The first eight bytes of the SHA-256 of a plugin's file.
@@ -219,7 +233,6 @@ pub struct PluginRecord {
     /// Refused until the file changes or an operator accepts it.
     pub rolled_back: Option<Version>,
     pub subscriptions: Vec<Subscription>,
-    pub paused: bool,
     pub retired: bool,
 }
 

@@ -1,12 +1,9 @@
 //! The imports of `plugin.wit`, in memory, under the names that the real ones have.
 
-use std::{
-    cell::RefCell,
-    collections::{BTreeMap, BTreeSet},
-};
+use std::{cell::RefCell, collections::BTreeMap};
 
 use crate::{
-    Alert, Outgoing,
+    Alert, Mail, Outgoing,
     http::{Request, Response},
 };
 
@@ -22,6 +19,7 @@ pub(super) struct World {
     pub server: Option<Server>,
     pub now_ms: i64,
     random: u64,
+    paces: BTreeMap<String, i64>,
     pub key: String,
     pub kept: Kept,
     pub call: Call,
@@ -31,8 +29,8 @@ pub(super) struct World {
 #[derive(Clone, Default)]
 pub(super) struct Kept {
     pub state: BTreeMap<Slot, Vec<u8>>,
-    timers: BTreeMap<Slot, Timer>,
-    pub open_alerts: BTreeSet<Slot>,
+    pub timers: BTreeMap<Slot, Timer>,
+    pub open_alerts: BTreeMap<Slot, Alert>,
 }
 
 #[derive(Default)]
@@ -40,6 +38,7 @@ pub(super) struct Call {
     pub alerts: Vec<Alert>,
     pub emits: Vec<Outgoing>,
     pub logs: Vec<String>,
+    pub mails: Vec<Mail>,
     /// Why the host would have rejected the event.
     pub misuse: Option<String>,
 }
@@ -127,24 +126,22 @@ pub(crate) mod alerts {
 
     pub fn raise(alert: &alerts::Alert) {
         let alerts::Alert { name, level, text, to, data } = alert.clone();
+        let level = [Level::Notice, Level::Warning, Level::Alarm][level as usize];
+        let raised = Alert { name, level, text, to, data: serde_json::from_slice(&data).unwrap_or_default() };
         at(&alert.name, |world, slot| {
-            world.kept.open_alerts.extend((level != Level::Notice).then_some(slot));
-            world.call.alerts.push(Alert {
-                name,
-                level,
-                text,
-                to,
-                data: serde_json::from_slice(&data).unwrap_or_default(),
-            });
+            world.kept.open_alerts.extend((level != Level::Notice).then(|| (slot, raised.clone())));
+            world.call.alerts.push(raised);
         });
     }
+
+    pub fn carry(_alert_uid: &str, _timer: &str) {}
 
     pub fn clear(name: &str, _by: Option<&str>) {
         at(name, |world, slot| world.kept.open_alerts.remove(&slot));
     }
 
     pub fn is_open(name: &str) -> bool {
-        at(name, |world, slot| world.kept.open_alerts.contains(&slot))
+        at(name, |world, slot| world.kept.open_alerts.contains_key(&slot))
     }
 }
 
@@ -155,6 +152,16 @@ pub(crate) mod http {
     pub fn send(request: &Request) -> Result<Response, Error> {
         let answer = WORLD.with_borrow_mut(|world| world.server.as_mut().map(|server| server(request)));
         answer.ok_or_else(|| Error::Denied("the test has no server: give it one with `Host::http`".to_owned()))
+    }
+}
+
+pub(crate) mod mail {
+    use super::*;
+    use crate::wit::andon::plugin::mail::Error;
+
+    pub fn send(mail: &Mail) -> Result<(), Error> {
+        WORLD.with_borrow_mut(|world| world.call.mails.push(mail.clone()));
+        Ok(())
     }
 }
 
@@ -173,6 +180,17 @@ pub(crate) mod host {
 
     pub fn now_ms() -> i64 {
         WORLD.with_borrow(|world| world.now_ms)
+    }
+
+    pub fn pace(name: &str, interval_ms: u32) -> u32 {
+        WORLD.with_borrow_mut(|world| {
+            let next_ms = world.paces.entry(name.to_owned()).or_default();
+            let wait_ms = (*next_ms - world.now_ms).max(0);
+            if wait_ms == 0 {
+                *next_ms = world.now_ms + i64::from(interval_ms);
+            }
+            wait_ms as u32
+        })
     }
 
     /// The same numbers in every run.

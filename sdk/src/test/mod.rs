@@ -9,9 +9,9 @@ use std::time::Duration;
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
-use self::imports::{Kept, World};
+use self::imports::{Call, Kept, World};
 use crate::{
-    Alert, Context, Error, EventId, Outgoing, Plugin, Result,
+    Alert, Context, Error, EventId, Mail, Outgoing, Plugin, Result,
     context::{decode, millis},
     http::{Request, Response},
     wit::andon::plugin::types::Event,
@@ -59,15 +59,35 @@ impl Host {
         self.call(id, key.to_owned(), Vec::new(), serde_json::to_vec(&data).expect("the data is JSON"))
     }
 
-    /// Moves the clock on, and runs the timers that fall due, in order.
+    /// Moves the clock on, and runs the timers that fall due, in order. One that is deferred falls due again.
     pub fn advance(&mut self, time: Duration) -> Vec<Run> {
         let (until_ms, mut runs) = (self.world.now_ms.saturating_add_unsigned(millis(time)), Vec::new());
         while let Some(((key, name), (due_ms, data))) = self.world.kept.take_timer(until_ms) {
             self.world.now_ms = due_ms;
-            runs.push(self.call(EventId::TIMER, key, vec![("timer".to_owned(), name)], data));
+            let run = self.call(EventId::TIMER, key.clone(), vec![("timer".to_owned(), name.clone())], data.clone());
+            if let Err(Error::Defer(delay)) = run.result {
+                self.world
+                    .kept
+                    .timers
+                    .insert((key, name), (due_ms.saturating_add_unsigned(millis(delay).max(1)), data));
+            }
+            runs.push(run);
         }
         self.world.now_ms = until_ms;
         runs
+    }
+
+    /// Rechecks each open alert, as the recheck event does.
+    pub fn recheck(&mut self) -> Vec<Run> {
+        let recheck = |((key, _), Alert { name, level, text, to, data })| {
+            let report = serde_json::json!({
+                "uid": name, "plugin": "test", "tenant": "", "key": Some(&key).filter(|key: &&String| !key.is_empty()),
+                "name": name, "level": level, "text": text, "to": to, "data": data, "raised_at": "1970-01-01T00:00:00.000Z",
+            });
+            (key, vec![("alert".to_owned(), name)], report.to_string().into_bytes())
+        };
+        let open = self.world.kept.open_alerts.clone().into_iter().map(recheck);
+        open.map(|(key, meta, data)| self.call(EventId::RECHECK, key, meta, data)).collect()
     }
 
     fn call(&mut self, id: EventId, key: String, meta: Vec<(String, String)>, data: Vec<u8>) -> Run {
@@ -87,11 +107,11 @@ impl Host {
         let result = self.world.enter(|| self.plugin.dispatch(event));
 
         let mut call = std::mem::take(&mut self.world.call);
-        let result = call.misuse.map_or(result, |reason| Err(Error::Reject(reason)));
+        let result = call.misuse.take().map_or(result, |reason| Err(Error::Reject(reason)));
         if result.is_err() {
             (self.world.kept, call.alerts, call.emits) = (before, Vec::new(), Vec::new());
         }
-        Run { result, key, kept: self.world.kept.clone(), alerts: call.alerts, emits: call.emits, logs: call.logs }
+        Run { result, key, kept: self.world.kept.clone(), call }
     }
 }
 
@@ -100,9 +120,7 @@ pub struct Run {
     result: Result,
     key: String,
     kept: Kept,
-    alerts: Vec<Alert>,
-    emits: Vec<Outgoing>,
-    logs: Vec<String>,
+    call: Call,
 }
 
 impl Run {
@@ -133,19 +151,23 @@ impl Run {
 
     /// Those that this call raised.
     pub fn alerts(&self) -> &[Alert] {
-        &self.alerts
+        &self.call.alerts
     }
 
     pub fn is_open(&self, alert: &str) -> bool {
-        self.kept.open_alerts.contains(&(self.key.clone(), alert.to_owned()))
+        self.kept.open_alerts.contains_key(&(self.key.clone(), alert.to_owned()))
     }
 
     pub fn emits(&self) -> &[Outgoing] {
-        &self.emits
+        &self.call.emits
     }
 
     pub fn logs(&self) -> &[String] {
-        &self.logs
+        &self.call.logs
+    }
+
+    pub fn mails(&self) -> &[Mail] {
+        &self.call.mails
     }
 }
 

@@ -1,5 +1,6 @@
 //! The tests that need RabbitMQ. `scripts/test` runs them on 4.2 and on 3.13.
 
+mod alerts;
 mod end_to_end;
 mod faults;
 mod relay;

@@ -110,6 +110,22 @@ impl Rig {
         self.list("/v1/dead?limit=1000").await
     }
 
+    pub async fn alerts(&self, status: &str) -> Vec<Value> {
+        self.list(&format!("/v1/alerts?status={status}")).await
+    }
+
+    /// Waits until this many alerts have the status, and returns them.
+    pub async fn until_alerts(&self, status: &str, count: usize) -> Vec<Value> {
+        until(&format!("{count} alerts are {status}"), async || self.alerts(status).await.len() == count).await;
+        self.alerts(status).await
+    }
+
+    /// Waits until nothing is waiting or scheduled.
+    pub async fn until_quiet(&self) {
+        let quiet = |status: Value| status["waiting"] == 0 && status["scheduled"] == 0;
+        until("nothing is waiting or scheduled", async || quiet(self.status().await)).await;
+    }
+
     /// One value of a plugin's state, or null.
     pub async fn state(&self, plugin: &str, key: &str, name: &str) -> Value {
         let items = self.list(&format!("/v1/state?plugin={plugin}&key={key}")).await;

@@ -1,6 +1,10 @@
 //! The start and the end of one job's turn.
 
-use std::{pin::Pin, sync::Arc};
+use std::{
+    pin::Pin,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use anyhow::{Error, Result};
 
@@ -25,6 +29,7 @@ pub(super) struct Ended {
     plugin: Arc<Plugin>,
     instance: Box<Instance>,
     verdict: Result<Verdict>,
+    took: Duration,
 }
 
 pub(super) enum Step {
@@ -57,6 +62,13 @@ impl Run {
         };
 
         let id = job.event.id;
+        if id == EventId::CLEAR {
+            self.clear_alert(ticket, &job).inspect_err(|_| {
+                self.lanes.hold(ticket, now_ms, true);
+                self.backlog.put(job.clone(), self.mark);
+            })?;
+            return Ok(Step::Moved);
+        }
         let handles =
             |plugin: &&Arc<Plugin>| id == EventId::TIMER || plugin.subscriptions.iter().any(|wanted| wanted.covers(id));
         let plugin = self.duty.plugin.as_ref().filter(handles).cloned();
@@ -83,12 +95,20 @@ impl Run {
         self.pacer.start(plugin.policy.rate);
         let instance = pool.take(&job.event.tenant);
         Ok(Step::Call(Box::pin(async move {
+            let began = Instant::now();
             let (instance, verdict) = instance.handle(job.event.clone(), attempt(&job)).await;
-            Ended { ticket, job, plugin, instance, verdict }
+            Ended { ticket, job, plugin, instance, verdict, took: began.elapsed() }
         })))
     }
 
-    pub(super) fn end(&mut self, Ended { ticket, mut job, plugin, instance, verdict }: Ended) {
+    pub(super) fn clear_alert(&mut self, ticket: Ticket, job: &Job) -> Result<()> {
+        let fate = self.cells.clear_alert(&job.event)?.map_or(Fate::Cancelled, Fate::Done);
+        self.record(ticket, job.clone(), None, 1, now_ms(), fate);
+        Ok(())
+    }
+
+    pub(super) fn end(&mut self, Ended { ticket, mut job, plugin, instance, verdict, took }: Ended) {
+        let memory_bytes = instance.memory_bytes();
         if let Some(pool) = &mut self.pool {
             pool.put(instance);
         }
@@ -113,6 +133,7 @@ impl Run {
         let judge = if current { &mut self.judge } else { &mut Judge::default() };
         let lossy = matches!(verdict, Verdict::Retry(_)) && plugin.grants.envelope.catalogue.is_lossy(job.event.id);
         let fate = judge.rule(job.seq, &mut job.progress, verdict, &plugin.policy, lossy, now_ms);
+        self.stats.lock().note(&job, &fate, took.as_micros() as u64, memory_bytes, now_ms);
         self.record(ticket, job, Some(version), attempt, now_ms, fate);
     }
 

@@ -12,16 +12,21 @@ use std::{
 
 use foldhash::HashMap;
 use futures_util::{StreamExt, stream::FuturesUnordered};
+use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 
 use self::calls::{Call, Step};
 use super::{
-    Command, Committed, Duty, Health, Outcome, Wiring, backlog::Backlog, judge::Judge, lanes::Lanes, rate::Pacer,
+    Command, Committed, Duty, Health, Outcome, Stats, Wiring,
+    backlog::Backlog,
+    judge::Judge,
+    lanes::{Lanes, Ticket},
+    rate::Pacer,
 };
 use crate::{
     allocator::return_free_memory,
     config::Policy,
-    event::now_ms,
+    event::{EventId, now_ms},
     sandbox::{Cells, Pool},
     store::{Seq, Version},
     throttle::Throttle,
@@ -42,6 +47,7 @@ const OWN_UNCOMMITTED_BYTES: u64 = 256 << 10;
 pub(super) struct Run {
     wiring: Wiring,
     committed: Arc<Committed>,
+    stats: Arc<Mutex<Stats>>,
     duty: Duty,
     halt: Option<Halt>,
     backlog: Backlog,
@@ -80,12 +86,13 @@ struct Halt {
 }
 
 impl Run {
-    pub(super) fn new(wiring: Wiring, committed: Arc<Committed>) -> Self {
+    pub(super) fn new(wiring: Wiring, committed: Arc<Committed>, stats: Arc<Mutex<Stats>>) -> Self {
         Self {
             backlog: Backlog::new(wiring.store.clone(), wiring.name.clone(), committed.clone()),
             cells: Arc::new(Cells::new(wiring.store.clone(), wiring.name.clone())),
             wiring,
             committed,
+            stats,
             duty: Duty::default(),
             halt: None,
             lanes: Lanes::default(),
@@ -154,6 +161,12 @@ impl Run {
                         self.recheck_watched = true;
                     }
                     self.last_arrived = job.seq;
+                    // An operator's clear waits for nothing, not even a pause.
+                    if job.event.id == EventId::CLEAR
+                        && self.clear_alert(Ticket { seq: job.seq, lane: None }, &job).is_ok()
+                    {
+                        continue;
+                    }
                     self.backlog.arrive(job);
                 }
             }

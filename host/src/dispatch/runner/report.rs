@@ -10,6 +10,7 @@ const RATE_PATIENCE: Duration = Duration::from_secs(1);
 
 impl Run {
     pub(super) fn report(&mut self, idle: bool) {
+        self.stats.lock().running = self.running.len();
         let obstacle = self.obstacle().or(self.judge.breaker.is_open().then_some("the plugin's breaker is open"));
         let stalled = obstacle.is_some() || !self.running.is_empty() || self.backlog.is_behind();
         let settled = if idle { self.last_arrived } else { self.last_started.max(self.reported.0) };

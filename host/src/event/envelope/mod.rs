@@ -14,8 +14,8 @@ use serde_json::value::RawValue;
 pub use self::fields::FieldNames;
 use self::fields::{Field, Fields, scalar};
 use super::{
-    Body, Cascade, Catalogue, Event, MAX_NAME_BYTES, Name, TooLarge, describe_json_error, json::check_nesting, new_uid,
-    parse_time,
+    Body, Cascade, Catalogue, Event, EventId, MAX_NAME_BYTES, Name, TooLarge, check_data, describe_json_error,
+    json::check_nesting, new_uid, parse_time,
 };
 
 const MAX_EVENTS_A_REQUEST: usize = 250_000;
@@ -55,8 +55,24 @@ impl fmt::Display for Misread {
 impl Envelope {
     /// Reads a message that holds one event.
     pub fn decode(&self, body: &Body, arrival_ms: i64) -> Result<Decoded> {
+        if self.catalogue.system_exchange.as_ref() == Some(&body.exchange) {
+            return self.decode_system(body, arrival_ms);
+        }
         let text = body.text(self.max_event_bytes, "event")?;
         self.decode_text(&text, body.message_id.as_deref(), arrival_ms)
+    }
+
+    /// Reads a system event: any JSON, whose key is its routing key.
+    pub fn decode_system(&self, body: &Body, arrival_ms: i64) -> Result<Decoded> {
+        let data = body.text(self.max_event_bytes, "event")?.into_owned();
+        check_data(&data)?;
+        let name = |field, text: Option<&str>| text.filter(|text| !text.is_empty()).map(|text| bounded(field, text));
+        let uid = name(Field::Uid, body.message_id.as_deref()).transpose()?;
+        let tenant = name(Field::Tenant, body.header("tenant")).transpose()?.unwrap_or_default();
+        let key = name(Field::Key, Some(&body.routing_key)).transpose()?;
+        let (anonymous, uid) = (uid.is_none(), uid.unwrap_or_else(new_uid));
+        let event = Event { uid, time_ms: arrival_ms, ..Event::new(EventId::SYSTEM, tenant, key, data) };
+        Ok(Decoded { event, deliver_at_ms: None, anonymous })
     }
 
     /// Reads a request that holds one event, an array or JSON Lines.
@@ -159,7 +175,10 @@ fn name(field: Field, raw: &RawValue) -> Result<Name> {
     let json = raw.get();
     let integer = json.strip_prefix('-').unwrap_or(json).bytes().all(|byte| byte.is_ascii_digit());
     ensure!(integer || json.starts_with('"'), "{} is {json:.60}, but must be a string or an integer", field.name());
-    let text = scalar(raw)?;
+    bounded(field, &scalar(raw)?)
+}
+
+fn bounded(field: Field, text: &str) -> Result<Name> {
     ensure!(text.len() <= MAX_NAME_BYTES, "{} is longer than {MAX_NAME_BYTES} bytes", field.name());
     Ok(text.into())
 }

@@ -2,7 +2,6 @@ use proptest::{prelude::*, test_runner::RngSeed};
 use serde_json::{Value, json};
 
 use super::*;
-use crate::event::EventId;
 
 fn envelope() -> Envelope {
     Envelope { catalogue: Arc::default(), names: FieldNames::default(), max_event_bytes: 1 << 20 }

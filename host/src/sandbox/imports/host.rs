@@ -1,4 +1,6 @@
-//! `host`: the log, settings, the time and random numbers.
+//! `host`: the log, settings, the time, random numbers and paces.
+
+use std::time::Duration;
 
 use wasmtime::Result;
 
@@ -22,5 +24,10 @@ impl wit::host::Host for Guest {
         // The few fixed bits of a UUID lie at different places in its two halves.
         let (high, low) = uuid::Uuid::new_v4().as_u64_pair();
         Ok(high ^ low)
+    }
+
+    fn pace(&mut self, name: String, interval_ms: u32) -> Result<u32> {
+        let wait = self.cells.paces.take_turn(&name, Duration::from_millis(interval_ms.into()))?;
+        Ok(wait.as_nanos().div_ceil(1_000_000).try_into().unwrap_or(u32::MAX))
     }
 }

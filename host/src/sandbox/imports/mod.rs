@@ -4,6 +4,7 @@ mod alerts;
 mod bus;
 mod host;
 mod http;
+mod mail;
 mod state;
 mod timers;
 mod wasi;
@@ -20,6 +21,7 @@ use wasmtime::{
     component::{HasSelf, Linker},
 };
 
+pub use self::timers::timer_cell;
 use self::wasi::Wasi;
 use super::{Cells, Effects, Grants, log::Log, memory::Memory, meter::Meter, verdict::Stop, wit};
 use crate::{
@@ -38,6 +40,8 @@ pub(super) struct Guest {
     effects: Effects,
     /// They join the effects when the call ends.
     writes: HashMap<Cell, Option<Bytes>>,
+    /// The alerts that the call has opened or cleared.
+    opened: HashMap<Name, bool>,
     /// Made on first use: most guests import none of it.
     wasi: Option<Box<Wasi>>,
 }
@@ -63,6 +67,7 @@ impl Guest {
             event: None,
             effects: Effects::default(),
             writes: HashMap::default(),
+            opened: HashMap::default(),
             wasi: None,
         }
     }
@@ -73,6 +78,7 @@ impl Guest {
         effects.cells.reserve_exact(self.writes.len());
         effects.cells.extend(self.writes.drain());
         self.writes.shrink_to(16);
+        self.opened = HashMap::default();
         effects
     }
 
@@ -82,7 +88,7 @@ impl Guest {
 
     /// The cell of this name for the event's tenant and key.
     fn cell(&self, kind: CellKind, name: String) -> Result<Cell, Stop> {
-        Ok(cell_of(self.event()?, kind, checked_name("a name", name)?))
+        Ok(Cell::of(self.event()?, kind, checked_name("a name", name)?))
     }
 
     /// Reads a cell as this call has left it.
@@ -110,10 +116,6 @@ impl Guest {
         let checked = text.map_err(Into::into).and_then(|text| check_data(&text).map(|()| text));
         checked.map_err(|error| Stop::Misuse(format!("the data of {what} is refused: {error}")))
     }
-}
-
-fn cell_of(event: &Event, kind: CellKind, name: Name) -> Cell {
-    Cell { kind, tenant: event.tenant.clone(), key: event.key.clone().unwrap_or_default(), name }
 }
 
 fn checked_name(what: &str, name: String) -> Result<Name, Stop> {

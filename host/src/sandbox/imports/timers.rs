@@ -8,10 +8,11 @@ use std::sync::Arc;
 use bytes::Bytes;
 use wasmtime::Result;
 
-use super::{Effects, Guest, cell_of, due_ms, wit};
+use super::{Effects, Guest, due_ms, wit};
 use crate::{
     event::{Event, EventId},
-    store::{Cell, CellKind, Change, Scheduled, Target},
+    sandbox::Act,
+    store::{Cell, CellKind},
 };
 
 const NAME_IN_META: &str = "timer";
@@ -27,10 +28,7 @@ impl wit::timers::Host for Guest {
             ..Event::new(EventId::TIMER, cause.tenant.clone(), cause.key.clone(), data)
         };
         self.write(cell.clone(), Some(Bytes::copy_from_slice(event.uid.as_bytes())))?;
-
-        let plugin = self.grants.name.clone();
-        let scheduled = Scheduled { event: Arc::new(event), target: Target::Plugin(plugin.clone()) };
-        self.effects.changes.push(Change::Schedule { due_ms, scheduled, timer: Some(Box::new((plugin, cell))) });
+        self.effects.acts.push(Act::SetTimer { cell, due_ms, event: Arc::new(event) });
         Ok(())
     }
 
@@ -38,7 +36,7 @@ impl wit::timers::Host for Guest {
         let cell = self.cell(CellKind::Timer, name)?;
         if self.read(&cell)?.is_some() {
             self.write(cell.clone(), None)?;
-            self.effects.changes.push(Change::CancelTimer { plugin: self.grants.name.clone(), cell });
+            self.effects.acts.push(Act::CancelTimer(cell));
         }
         Ok(())
     }
@@ -62,7 +60,8 @@ impl Guest {
     }
 }
 
-fn timer_cell(event: &Event) -> Option<Cell> {
+/// The cell of the timer that this event is, if it is one.
+pub fn timer_cell(event: &Event) -> Option<Cell> {
     let name = (event.id == EventId::TIMER).then(|| event.meta(NAME_IN_META))??;
-    Some(cell_of(event, CellKind::Timer, name.into()))
+    Some(Cell::of(event, CellKind::Timer, name.into()))
 }

@@ -65,6 +65,13 @@ pub struct Page {
     pub rows: usize,
 }
 
+impl Page {
+    /// For a list that runs backwards.
+    fn before(self) -> i64 {
+        i64::try_from(self.after).ok().filter(|after| *after > 0).unwrap_or(i64::MAX)
+    }
+}
+
 impl Store {
     pub fn open(folder: &Path, retention: Retention, budget_bytes: u64) -> Result<(Self, Writer)> {
         create_folder(folder)?;
@@ -79,7 +86,7 @@ impl Store {
         db.execute_batch(
             "PRAGMA page_size = 8192; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;
              PRAGMA cache_size = -16384; PRAGMA journal_size_limit = 67108864; PRAGMA temp_store = MEMORY;
-             PRAGMA wal_autocheckpoint = 4000;",
+             PRAGMA wal_autocheckpoint = 4000; PRAGMA foreign_keys = ON;",
         )?;
         schema::migrate(&mut db)?;
         let (commit_number, last_seq, clock_ms) =
@@ -103,6 +110,12 @@ impl Store {
     ) -> Result<T> {
         let store = self.clone();
         tokio::task::spawn_blocking(move || read(&store)).await?
+    }
+
+    /// What [`Change::remember`](super::Change::remember) has set.
+    pub async fn remembered<T: DeserializeOwned + Send + 'static>(&self, cell: super::Cell) -> Result<Option<T>> {
+        self.blocking(move |store| Ok(store.cell("", &cell)?.map(|bytes| postcard::from_bytes(&bytes)).transpose()?))
+            .await
     }
 
     fn read<T>(&self, read: impl FnOnce(&Connection) -> Result<T>) -> Result<T> {

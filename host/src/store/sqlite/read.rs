@@ -1,6 +1,9 @@
 //! Reads of everything but dead letters and uids.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use anyhow::{Context, Result, bail};
 use bytes::Bytes;
@@ -10,8 +13,8 @@ use super::{Page, Store, collect, number, pack, text, unpack};
 use crate::{
     event::{Destination, Event, Name},
     store::{
-        Alert, AlertRow, AlertStatus, Cell, CellKind, Count, Job, Payload, PluginRecord, Progress, Scheduled, Seq,
-        Version,
+        AlertFilter, AlertRow, Cell, CellKind, Count, Deed, Job, Payload, PluginRecord, Progress, Scheduled,
+        SendResult, Seq, Switch, Version,
     },
 };
 
@@ -93,24 +96,49 @@ impl Store {
         })
     }
 
-    pub fn alerts(&self, status: AlertStatus, page: Page) -> Result<Vec<AlertRow>> {
+    pub fn alerts(&self, filter: &AlertFilter, page: Page) -> Result<Vec<AlertRow>> {
+        let scope = match (&filter.plugin, &filter.tenant) {
+            (None, None) => "INDEXED BY alerts_by_status WHERE ?3 IS NULL AND ?4 IS NULL",
+            (Some(_), None) => "INDEXED BY alerts_by_plugin WHERE plugin = ?3 AND ?4 IS NULL",
+            (_, Some(_)) => "INDEXED BY alerts_by_tenant WHERE plugin = coalesce(?3, plugin) AND tenant = ?4",
+        };
         self.read(|db| {
-            let mut query = db.prepare_cached(
-                "SELECT tenant, key, name, id, plugin, level, raised_ms, updated_ms, cleared_by, text, recipients, data
-                 FROM alerts INDEXED BY alerts_by_status WHERE status = ? AND id > ? ORDER BY id",
-            )?;
-            collect(query.query((status.to_string(), page.after.cast_signed()))?, page.rows, |row| {
-                let (cell, level) = (cell(row, CellKind::Alert)?, text(row, 5)?.parse()?);
-                Ok(AlertRow {
-                    id: number(row, 3)?,
-                    plugin: text(row, 4)?.into(),
-                    alert: Alert { cell, level, text: row.get(9)?, to: unpack(row, 10)?, data: row.get(11)? },
-                    status,
-                    raised_ms: row.get(6)?,
-                    updated_ms: row.get(7)?,
-                    cleared_by: row.get(8)?,
-                })
-            })
+            let mut query = db.prepare_cached(&format!(
+                "SELECT id, rechecking, alert FROM alerts {scope} AND status = ?1 AND id > ?2 ORDER BY id"
+            ))?;
+            let AlertFilter { status, plugin, tenant } = filter;
+            let rows =
+                query.query((status.to_string(), page.after.cast_signed(), plugin.as_deref(), tenant.as_deref()))?;
+            collect(rows, page.rows, alert)
+        })
+    }
+
+    pub fn alert(&self, id: u64) -> Result<Option<AlertRow>> {
+        self.read(|db| {
+            let mut query = db.prepare_cached("SELECT id, rechecking, alert FROM alerts WHERE id = ?")?;
+            query.query_and_then([id.cast_signed()], alert)?.next().transpose()
+        })
+    }
+
+    /// Each channel's messages about an alert, oldest first.
+    pub fn sends(&self, alert: u64) -> Result<Vec<(Name, SendResult)>> {
+        self.read(|db| {
+            let mut query = db.prepare_cached("SELECT plugin, result FROM sends WHERE alert = ? ORDER BY id")?;
+            query.query_and_then([alert.cast_signed()], |row| Ok((text(row, 0)?.into(), unpack(row, 1)?)))?.collect()
+        })
+    }
+
+    pub fn switches(&self) -> Result<BTreeSet<Switch>> {
+        self.read(|db| {
+            db.prepare_cached("SELECT switch FROM switches")?.query_and_then([], |row| unpack(row, 0))?.collect()
+        })
+    }
+
+    /// Newest first: `page.after` is the entry that these come before, or 0.
+    pub fn audit(&self, page: Page) -> Result<Vec<(u64, Deed)>> {
+        self.read(|db| {
+            let mut query = db.prepare_cached("SELECT id, deed FROM audit WHERE id < ? ORDER BY id DESC")?;
+            collect(query.query([page.before()])?, page.rows, |row| Ok((number(row, 0)?, unpack(row, 1)?)))
         })
     }
 
@@ -128,6 +156,10 @@ impl Store {
             wasm.map(Bytes::from).with_context(|| format!("version {version}"))
         })
     }
+}
+
+fn alert(row: &Row) -> Result<AlertRow> {
+    Ok(AlertRow { id: number(row, 0)?, rechecking: row.get(1)?, alert: unpack(row, 2)? })
 }
 
 fn job(row: &Row) -> Result<Job> {

@@ -3,12 +3,12 @@
 use anyhow::Result;
 use bytes::Bytes;
 use foldhash::HashMap;
-use rusqlite::{Connection, OptionalExtension, Params, params};
+use rusqlite::{Connection, OptionalExtension, Params};
 
 use super::{Writer, cells::Writes, pack, uids};
 use crate::{
     event::{Name, now_ms},
-    store::{Alert, AlertLevel, AlertStatus, Cell, Change, Commit, Count, DeadLetter, Job, PluginRecord, Version},
+    store::{Alert, Cell, Change, Commit, Count, DeadLetter, Job, PluginRecord, SendResult, Version},
 };
 
 impl Writer {
@@ -108,13 +108,30 @@ impl Apply<'_> {
                 let removed = self.run("DELETE FROM outbox WHERE id = ?", [id.cast_signed()])?;
                 self.add("", Count::Outbox, -removed);
             }
-            Change::RaiseAlert { plugin, alert, at_ms } => self.raise_alert(plugin, alert, *at_ms)?,
-            Change::ClearAlert { plugin, cell, by, at_ms } => {
+            Change::SaveAlert(alert) => self.save_alert(alert)?,
+            Change::Rechecking { alert_uid, pending } => {
+                self.run("UPDATE alerts SET rechecking = ? WHERE uid = ?", (pending, &**alert_uid))?;
+            }
+            Change::Carry { plugin, carried, at_ms } => {
+                let (timer, result) =
+                    (pack(&(plugin, &carried.timer))?, SendResult { at_ms: *at_ms, ..SendResult::default() });
                 self.run(
-                    "UPDATE alerts SET status = 'cleared', cleared_by = ?, updated_ms = ?
-                     WHERE plugin = ? AND tenant = ? AND key = ? AND name = ? AND status = 'open'",
-                    (by, at_ms, plugin.as_str(), cell.tenant.as_str(), cell.key.as_str(), cell.name.as_str()),
+                    "INSERT INTO sends (alert, plugin, timer, result) SELECT id, ?, ?, ? FROM alerts WHERE uid = ?",
+                    (&**plugin, timer, pack(&result)?, &*carried.alert_uid),
                 )?;
+            }
+            Change::Sent { plugin, timer, result } => {
+                self.run("UPDATE sends SET result = ? WHERE timer = ?", (pack(result)?, pack(&(plugin, timer))?))?;
+            }
+            Change::Switch { switch, off: true } => {
+                _ = self.run("INSERT OR IGNORE INTO switches VALUES (?)", [pack(switch)?])?
+            }
+            Change::Switch { switch, off: false } => {
+                _ = self.run("DELETE FROM switches WHERE switch = ?", [pack(switch)?])?
+            }
+            Change::Audit(deed) => {
+                let sql = "INSERT INTO audit (uid, deed) VALUES (?1, ?2) ON CONFLICT DO UPDATE SET deed = ?2";
+                self.run(sql, (&*deed.uid, pack(deed)?))?;
             }
             Change::SavePlugin { name, record, wasm } => self.save_plugin(name, record, wasm.as_ref())?,
             Change::Add { plugin, count, n } => self.add(plugin, *count, *n),
@@ -150,15 +167,12 @@ impl Apply<'_> {
         Ok(())
     }
 
-    fn raise_alert(&self, plugin: &str, alert: &Alert, at_ms: i64) -> Result<()> {
-        let Alert { cell: Cell { tenant, key, name, .. }, level, text, to, data } = alert;
-        let status = if *level == AlertLevel::Notice { AlertStatus::Notice } else { AlertStatus::Open };
+    fn save_alert(&self, alert: &Alert) -> Result<()> {
+        let Alert { uid, plugin, cell, status, updated_ms, .. } = alert;
         self.run(
-            "INSERT INTO alerts (plugin, tenant, key, name, status, level, raised_ms, updated_ms, text, recipients, data)
-             VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?7, ?8, ?9, ?10)
-             ON CONFLICT (plugin, tenant, key, name) WHERE status = 'open'
-             DO UPDATE SET level = ?6, updated_ms = ?7, text = ?8, recipients = ?9, data = ?10",
-            params![plugin, tenant.as_str(), key.as_str(), name.as_str(), status.to_string(), level.to_string(), at_ms, text, pack(to)?, data],
+            "INSERT INTO alerts (uid, plugin, tenant, status, updated_ms, alert) VALUES (?1, ?2, ?3, ?4, ?5, ?6)
+             ON CONFLICT DO UPDATE SET status = ?4, updated_ms = ?5, alert = ?6",
+            (&**uid, &**plugin, &*cell.tenant, status.to_string(), updated_ms, pack(alert)?),
         )?;
         Ok(())
     }

@@ -16,6 +16,8 @@ enum Act {
     Witness,
     /// Keeps the event as it arrived, under its uid.
     Mirror,
+    /// Adds the data to a list that is named after the event ID.
+    Keep,
     Set(String, Value),
     SetBytes(String, Vec<u8>),
     Delete(String),
@@ -48,7 +50,13 @@ enum Act {
     },
     Cancel(String),
     Alarm(String),
+    Warning(String),
     Notice(String),
+    Raise {
+        name: String,
+        text: String,
+        to: Vec<String>,
+    },
     Clear(String),
     IsOpen(String),
     Get(String),
@@ -97,6 +105,7 @@ impl Act {
                 let event = json!({ "data": data, "meta": meta, "attempt": cx.attempt(), "time_ms": cx.time_ms(), "now_ms": cx.now_ms() });
                 cx.set(&uid, &event)?;
             }
+            Self::Keep => drop(cx.update(&cx.event_id().to_string(), |kept: &mut Vec<Value>| kept.push(data.clone()))?),
             Self::Set(name, value) => cx.set(&name, &value)?,
             Self::SetBytes(name, bytes) => andon_sdk::wit::andon::plugin::state::set(&name, &bytes),
             Self::Delete(name) => cx.delete(&name),
@@ -119,6 +128,10 @@ impl Act {
             }
             Self::Cancel(name) => cx.cancel_timer(&name),
             Self::Alarm(name) => cx.alarm(&name, &data["text"]),
+            Self::Warning(name) => cx.warning(&name, &data["text"]),
+            Self::Raise { name, text, to } => {
+                cx.raise(Alert { to, ..Alert::new(Level::Alarm, &name, text).data(json!({ "n": data["n"] })) })
+            }
             Self::Notice(name) => cx.notice(&name, &data["text"]),
             Self::Clear(name) => cx.clear(&name),
             Self::IsOpen(name) => cx.set("open", &cx.is_open(&name))?,

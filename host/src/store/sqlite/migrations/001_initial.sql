@@ -79,22 +79,37 @@ CREATE INDEX outbox_by_destination ON outbox (destination);
 
 CREATE TABLE alerts (
     id         INTEGER PRIMARY KEY AUTOINCREMENT,
+    uid        TEXT NOT NULL UNIQUE,
     plugin     TEXT NOT NULL,
     tenant     TEXT NOT NULL,
-    key        TEXT NOT NULL,
-    name       TEXT NOT NULL,
     status     TEXT NOT NULL,
-    level      TEXT NOT NULL,
-    raised_ms  INTEGER NOT NULL,
     updated_ms INTEGER NOT NULL,
-    cleared_by TEXT,
-    text       TEXT NOT NULL,
-    recipients BLOB NOT NULL,
-    data       TEXT NOT NULL
+    rechecking INTEGER NOT NULL DEFAULT 0,
+    alert      BLOB NOT NULL
 ) STRICT;
-CREATE UNIQUE INDEX alerts_open ON alerts (plugin, tenant, key, name) WHERE status = 'open';
 CREATE INDEX alerts_by_status ON alerts (status);
+CREATE INDEX alerts_by_plugin ON alerts (status, plugin);
+CREATE INDEX alerts_by_tenant ON alerts (status, tenant);
 CREATE INDEX alerts_closed ON alerts (updated_ms) WHERE status != 'open';
+
+CREATE TABLE sends (
+    id     INTEGER PRIMARY KEY,
+    alert  INTEGER NOT NULL REFERENCES alerts ON DELETE CASCADE,
+    plugin TEXT NOT NULL,
+    -- (plugin, cell)
+    timer  BLOB NOT NULL,
+    result BLOB NOT NULL
+) STRICT;
+CREATE INDEX sends_by_alert ON sends (alert);
+CREATE INDEX sends_by_timer ON sends (timer);
+
+CREATE TABLE switches (switch BLOB PRIMARY KEY) STRICT, WITHOUT ROWID;
+
+CREATE TABLE audit (
+    id   INTEGER PRIMARY KEY,
+    uid  TEXT NOT NULL UNIQUE,
+    deed BLOB NOT NULL
+) STRICT;
 
 CREATE TABLE plugins (
     name     TEXT PRIMARY KEY,

@@ -1,0 +1,106 @@
+//! One `[schedules.NAME]` table, and when it ticks.
+
+use anyhow::{Context, Result, anyhow};
+use croner::{
+    Cron,
+    parser::{CronParser, FixedTimeRule},
+};
+use jiff::{Timestamp, tz::TimeZone};
+use serde::Deserialize;
+
+use super::units::{OneOrMany, json_of, text_of};
+use crate::event::{Catalogue, EventId, MAX_NAME_BYTES, Name, now_ms};
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Written {
+    cron: String,
+    zone: Option<String>,
+    event: toml::Value,
+    key: Option<toml::Value>,
+    data: Option<toml::Value>,
+    tenants: Option<OneOrMany>,
+}
+
+#[derive(Clone, PartialEq)]
+pub struct Schedule {
+    cron: Cron,
+    zone: TimeZone,
+    /// The expression and the zone, as written.
+    pub when: String,
+    pub event: EventId,
+    pub key: Option<Name>,
+    pub data: String,
+    pub tenants: Vec<Name>,
+}
+
+impl Schedule {
+    pub(super) fn new(written: Written, catalogue: &Catalogue) -> Result<Self> {
+        let Written { cron, zone, event, key, data, tenants } = written;
+        let zone_name = zone.as_deref().unwrap_or("UTC");
+        // Spring writes `0/5`, and a job at `2,14` should not be lost to the hour that summer time skips.
+        let parser = CronParser::builder().sloppy_ranges(true).fixed_time_rule(FixedTimeRule::NoWildcard).build();
+        let schedule = Self {
+            cron: parser.parse(&cron).map_err(|error| anyhow!("{cron:?} is not a cron expression: {error}"))?,
+            zone: TimeZone::get(zone_name)
+                .map_err(|_| anyhow!("{zone_name:?} is not a time zone such as \"Asia/Shanghai\""))?,
+            when: format!("{cron} {zone_name}"),
+            event: catalogue.resolve(&text_of(&event))?,
+            key: key.map(|key| text_of(&key).into()).filter(|key: &Name| !key.is_empty()),
+            data: data.as_ref().map(json_of).unwrap_or_default().to_string(),
+            tenants: tenants.map_or(vec![Name::default()], |tenants| tenants.0.into_iter().map(Name::from).collect()),
+        };
+        let too_long = schedule.tenants.iter().chain(&schedule.key).any(|name| name.len() > MAX_NAME_BYTES);
+        anyhow::ensure!(!too_long, "a key or a tenant is longer than {MAX_NAME_BYTES} bytes");
+        schedule.next_after(now_ms()).with_context(|| format!("{cron:?} never ticks"))?;
+        Ok(schedule)
+    }
+
+    pub fn next_after(&self, time_ms: i64) -> Option<i64> {
+        let next = self.cron.find_next_occurrence(&self.local(time_ms)?, false).ok()?;
+        Some(next.timestamp().as_millisecond())
+    }
+
+    /// The last tick that is after `after_ms`, and not after `now_ms`.
+    pub fn latest(&self, after_ms: i64, now_ms: i64) -> Option<i64> {
+        let first = self.next_after(after_ms).filter(|first| *first <= now_ms)?;
+        let last = self.cron.find_previous_occurrence(&self.local(now_ms)?, true).ok();
+        Some(last.map_or(first, |last| last.timestamp().as_millisecond().max(first)))
+    }
+
+    fn local(&self, time_ms: i64) -> Option<jiff::ZonedDateTime> {
+        Some(Timestamp::from_second(time_ms.div_euclid(1000)).ok()?.to_zoned_datetime(self.zone.clone()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::event::{parse_time, rfc3339};
+
+    fn ticks(cron: &str, zone: &str, from: &str, until: &str) -> Vec<String> {
+        let written = toml::from_str(&format!("cron = {cron:?}\nzone = {zone:?}\nevent = 1")).unwrap();
+        let schedule = Schedule::new(written, &Catalogue::default()).unwrap();
+        let (mut last, mut ticks) = (parse_time(from).unwrap(), Vec::new());
+        for now_ms in (last..parse_time(until).unwrap()).step_by(7 * 60_000 + 1) {
+            if let Some(tick) = schedule.latest(last, now_ms) {
+                ticks.push(rfc3339(tick)[5..16].to_owned());
+                last = tick;
+            }
+        }
+        ticks
+    }
+
+    #[test]
+    fn a_daily_tick_is_in_its_zone_and_comes_once_when_summer_time_begins_and_ends() {
+        let berlin = |from, until| ticks("30 2 * * *", "Europe/Berlin", from, until);
+        assert_eq!(berlin("2027-03-27T00:00Z", "2027-03-30T00:00Z"), ["03-27T01:30", "03-28T01:00", "03-29T00:30"]);
+        assert_eq!(berlin("2027-10-30T00:00Z", "2027-11-02T00:00Z"), ["10-30T00:30", "10-31T00:30", "11-01T01:30"]);
+    }
+
+    #[test]
+    fn springs_spelling_is_understood() {
+        let ticks = ticks("0 0/30 8 ? * MON-FRI", "Asia/Shanghai", "2027-01-02T00:00Z", "2027-01-05T00:00Z");
+        assert_eq!(ticks, ["01-04T00:00", "01-04T00:30"]);
+    }
+}

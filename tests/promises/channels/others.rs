@@ -1,0 +1,88 @@
+//! Mail, the webhook and the speaker.
+
+use super::*;
+
+#[tokio::test]
+async fn mail_reaches_only_its_recipients_through_a_real_server_over_tls() {
+    let [smtp, api] = [free_port(), free_port()];
+    let server = Server::new("ANDON_TEST_MAILPIT", &[smtp, api]);
+    server.certify();
+    std::fs::write(server.path("users"), format!("andon:{SECRET}")).unwrap();
+    let config = format!(
+        r#"allow_mail = {{ url = "smtp://andon:{SECRET}@localhost:{smtp}?tls=required", from = "Andon <andon@plant.example>" }}
+        retry = ["1s", "1s", "1s", "1s", "1s", "1s"]
+        settings = {{ to = "duty@plant.example", people = {{ crew = ["a@plant.example", "b@plant.example"], left = "gone@other.example" }} }}"#
+    );
+    let trust = format!("export SSL_CERT_FILE={}", server.path("ca.pem").display());
+    let rig = Rig::setup().under(&trust).plugin("puppet", "puppet", "").plugin("email", "email", &config).start().await;
+    rig.publish([alarm("a", &hostile(), &["crew"])]).await;
+    until_send(&rig, "a", "waiting").await;
+
+    server.start(&format!(
+        "mailpit --disable-version-check --smtp-disable-rdns --database mail.db --smtp 127.0.0.1:{smtp} --listen 127.0.0.1:{api} \
+         --smtp-tls-cert server.pem --smtp-tls-key server.key --smtp-require-starttls --smtp-auth-file users \
+         --smtp-allowed-recipients '@plant.example$'"
+    ));
+    until_send(&rig, "a", "sent").await;
+    rig.publish([alarm("b", "=?UTF-8?B?eA==?=", &["x@e.example"]), alarm("c", "", &["left"])]).await;
+    until_send(&rig, "b", "sent").await;
+    assert_has(until_send(&rig, "c", "dead").await["reason"].text(), "550");
+    expect_no_secret(&rig, "email").await;
+
+    let inbox = Answer::to(rig.http.get(format!("http://127.0.0.1:{api}/api/v1/messages"))).await.expect(200);
+    let to = |mail: &Value| mail["To"].list().iter().map(|to| to["Address"].text()).collect::<Vec<_>>().join(" ");
+    let [second, first] = inbox["messages"].list() else { panic!("{inbox}") };
+    assert_eq!([to(first), to(second)], ["a@plant.example b@plant.example", "duty@plant.example"]);
+    assert!(first["Bcc"].as_array().is_none_or(Vec::is_empty), "{first}");
+    assert_has(first["Subject"].text(), "Bcc: x@e.example 温度");
+    assert_eq!(second["Subject"], "Andon [ALARM] b k hot: = ?UTF-8?B?eA== ?=");
+}
+
+#[tokio::test]
+async fn the_webhook_is_signed_follows_its_template_and_reads_errors_in_the_body() {
+    let mut codes = [45_047, 0].into_iter();
+    let gateway = StandIn::start(move |request| {
+        let signed = [request.header("x-andon-id"), request.header("x-andon-timestamp"), &request.body].join(".");
+        match request.header("x-andon-signature") == hmac(SECRET, &signed) && request.header("x-key") == SECRET {
+            true => (200, json!({ "errcode": codes.next() }).to_string()),
+            false => (401, SECRET.to_owned()),
+        }
+    })
+    .await;
+    let settings = format!(
+        r#"settings.secret = "{SECRET}"
+        settings.headers.x-key = "{SECRET}"
+        settings.to = [13800000000, 13900000000]
+        settings.max_bytes = 210
+        settings.success = {{ "/errcode" = 0 }}
+        settings.template = '{{"phones":"{{{{to}}}}","content":"{{{{text}}}}","n":{{{{data.n}}}}}}'
+        tenants.b.settings.secret = "wrong""#
+    );
+    let rig = host("webhook", &(gateway.config(&format!("/{SECRET}")) + &settings)).await;
+    rig.publish([alarm("a", &hostile(), &[])]).await;
+    assert_eq!(until_send(&rig, "a", "sent").await["attempts"], 2);
+    rig.publish([alarm("b", "", &[])]).await;
+    assert_eq!(until_send(&rig, "b", "dead").await["reason"], "the server answered 401");
+    expect_no_secret(&rig, "webhook").await;
+
+    let requests = gateway.requests();
+    let body = requests[1].json();
+    assert_eq!((body["phones"].text(), body["n"].number()), ("13800000000,13900000000", 1));
+    assert!(
+        (200..=210).contains(&body["content"].text().len()) && body["content"].text().contains("\"all\""),
+        "{body}"
+    );
+    assert_eq!(requests[0].header("x-andon-id"), requests[1].header("x-andon-id"));
+}
+
+#[tokio::test]
+async fn the_speaker_spells_long_numbers_and_reads_no_markup() {
+    let mut statuses = [503, 204].into_iter();
+    let speaker = StandIn::start(move |_| (statuses.next().unwrap(), String::new())).await;
+    let rig = host("speaker", &(speaker.config("/say") + "settings.people.crew = \"hall-2\"")).await;
+    rig.publish([alarm("a", "order 20270102 at 212 °C<audio/>", &["crew"])]).await;
+    until_send(&rig, "a", "sent").await;
+    let body = speaker.requests()[1].json();
+    assert_eq!(body["text"], "Andon ALARM, a k hot: order 2 0 2 7 0 1 0 2 at 212 °C audio/ ");
+    assert_eq!(body["to"], json!(["hall-2"]));
+}
