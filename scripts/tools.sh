@@ -62,9 +62,11 @@ python_tools() {
 # Builds the host ($1: debug or release) and the plugins, and tells tests/rig where everything is.
 prepare_rig() {
     export ANDON_TEST_BIN=$TARGET/$1/andon ANDON_TEST_PLUGINS=$TARGET/plugins ANDON_TEST_RABBITMQ ANDON_TEST_PYTHON
-    export ANDON_TEST_MAILPIT
+    export ANDON_TEST_MAILPIT ANDON_TEST_SERVERS ANDON_TEST_JAVA
     ANDON_TEST_RABBITMQ=${ANDON_TEST_RABBITMQ:-$(rabbitmq 4.2.5)}
     ANDON_TEST_PYTHON=$(python_tools)/bin/python
+    ANDON_TEST_SERVERS=$(conda_env servers postgresql=18 mysql-server=9 redis-server=8)
+    ANDON_TEST_JAVA=$(command -v javac >/dev/null && command -v java || echo "$(conda_env java openjdk)/bin/java")
     ANDON_TEST_MAILPIT=$(conda_env mailpit mailpit=1)
     build_plugins "$ANDON_TEST_PLUGINS" plugins/*/ tests/guests/*/
     cargo build --workspace --locked --bins --profile "${1/debug/dev}"

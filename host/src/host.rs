@@ -15,6 +15,7 @@ use crate::{
     api,
     broker::Broker,
     config::{Config, Source},
+    databases,
     pipeline::{Batch, Pipeline},
     reload::{ConfigFile, Plugins},
     sandbox::Sandbox,
@@ -39,6 +40,10 @@ pub struct Host {
 impl Host {
     pub fn config(&self) -> Arc<Config> {
         self.config.borrow().clone()
+    }
+
+    pub fn watch_config(&self) -> watch::Receiver<Arc<Config>> {
+        self.config.clone()
     }
 }
 
@@ -71,7 +76,14 @@ pub async fn run(source: Source) -> Result<()> {
         host.pipeline.set_intake_up(host.broker.is_none());
         broker = host.broker.clone().map(|broker| tokio::spawn(broker.run(stopping.clone())));
         tracing::info!("ready; plugins are loaded from {}", config.plugins_dir.display());
-        let duties = async { tokio::join!(host.pipeline.run_scheduler(), schedules::run(&host), troubles::run(&host)) };
+        let duties = async {
+            tokio::join!(
+                host.pipeline.run_scheduler(),
+                schedules::run(&host),
+                troubles::run(&host),
+                databases::run(&host)
+            )
+        };
         stopping.run_until_cancelled(duties).await;
     }
 

@@ -28,6 +28,8 @@ pub mod http;
 mod mail;
 mod outgoing;
 mod plugin;
+pub mod redis;
+pub mod sql;
 #[cfg(not(target_family = "wasm"))]
 pub mod test;
 
@@ -54,11 +56,11 @@ pub mod prelude {
     pub use crate::test;
     pub use crate::{
         Alert, AlertReport, Context, EventId, Level, LogLevel, Mail, Module, OrReject, Outgoing, Recheck, Result,
-        Timer, defer, handlers, http, reject, retry,
+        Timer, defer, handlers, http, redis, reject, retry, sql, sql::Decimal,
     };
 }
 
 #[doc(hidden)]
 pub mod wit {
-    wit_bindgen::generate!({ path: "../wit", pub_export_macro: true, default_bindings_module: "andon_sdk::wit" });
+    wit_bindgen::generate!({ path: "../wit", pub_export_macro: true, additional_derives: [PartialEq], default_bindings_module: "andon_sdk::wit" });
 }

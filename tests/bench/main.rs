@@ -7,6 +7,7 @@ mod client;
 mod http;
 mod plugins;
 mod scale;
+mod sql;
 mod table;
 mod wide;
 mod workload;
@@ -37,6 +38,7 @@ async fn main() {
         "neighbours" => plugins::neighbours,
         "slow" => plugins::slow,
         "relay" => broker::relay,
+        "sql" => sql::stock,
         "resume" => plugins::resume,
         "python" => plugins::python,
         "tenants" => scale::tenants,

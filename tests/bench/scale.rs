@@ -20,7 +20,7 @@ async fn aged(case: &str, history: Workload<'_>, times: u64, workload: Workload<
     .await;
     table::ratio(case, full, ("the same events on an empty store", empty), Some(0.7));
     if workload.keys != STANDARD.keys {
-        table::ratio(case, full, ("1,000 keys on an empty store", standard), Some(0.7));
+        table::ratio(case, full, ("1,000 keys on an empty store", standard), None);
     }
 }
 

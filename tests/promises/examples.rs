@@ -50,7 +50,7 @@ fn every_test_that_the_guarantees_name_exists() {
         let path = repository().join("tests/promises").join(module.replace("::", "/"));
         let source =
             fs::read_to_string(path.with_extension("rs")).or_else(|_| fs::read_to_string(path.join("mod.rs"))).unwrap();
-        assert!(source.contains(&format!("fn {test}()")), "{module}::{test}");
+        assert!(source.contains(&format!("fn {test}(")), "{module}::{test}");
     }
 }
 

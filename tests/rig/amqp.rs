@@ -18,6 +18,7 @@ pub struct Amqp {
 }
 
 pub struct Message {
+    pub routing_key: String,
     pub body: Value,
     pub properties: BasicProperties,
 }
@@ -105,6 +106,14 @@ impl Amqp {
         assert!(sent.await.unwrap().await.unwrap().is_ack());
     }
 
+    /// Declares a queue, and binds it to an exchange.
+    pub async fn listen(&self, queue: &str, exchange: &str, key: &str) {
+        self.declare_exchange(exchange).await;
+        self.declare(queue, serde_json::json!({})).await;
+        let (queue, exchange) = (self.queue(queue).into(), self.queue(exchange).into());
+        self.channel.queue_bind(queue, exchange, key.into(), Default::default(), FieldTable::default()).await.unwrap();
+    }
+
     pub async fn declare_exchange(&self, exchange: &str) {
         let (kind, options) =
             (lapin::ExchangeKind::Topic, ExchangeDeclareOptions { durable: true, ..Default::default() });
@@ -173,6 +182,7 @@ impl Amqp {
             let delivery = tokio::time::timeout(DEADLINE, consumer.next()).await.expect("a message").unwrap().unwrap();
             messages.push(Message {
                 body: serde_json::from_slice(&delivery.data).unwrap(),
+                routing_key: delivery.routing_key.to_string(),
                 properties: delivery.properties,
             });
             if messages.len() % 500 == 0 || messages.len() == count {

@@ -4,9 +4,11 @@
 
 mod amqp;
 mod host;
+mod mail;
 mod proxy;
 mod rabbit;
 mod server;
+mod sql;
 mod stand_in;
 pub mod wasm;
 mod web;
@@ -21,10 +23,12 @@ use std::{
 
 pub use amqp::{Amqp, Message};
 pub use host::{Answer, Output, Rig, Setup};
+pub use mail::Mailpit;
 pub use proxy::Proxy;
 pub use rabbit::Rabbit;
 pub use serde_json::{Value, json};
 pub use server::Server;
+pub use sql::{Db, PASSWORD, Redis, SqlServer};
 pub use stand_in::{Request, StandIn};
 pub use web::Web;
 
@@ -38,6 +42,10 @@ pub fn provided(variable: &str) -> PathBuf {
 
 pub fn repository() -> PathBuf {
     PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("..")
+}
+
+pub fn read_source(path: &str) -> String {
+    std::fs::read_to_string(repository().join(path)).unwrap()
 }
 
 /// Below the range that the system hands out, so that it is still free after a restart.

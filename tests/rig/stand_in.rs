@@ -43,7 +43,12 @@ pub struct StandIn {
 impl StandIn {
     /// `answer` gives the status and the body. A 429 comes with `Retry-After: 1`.
     pub async fn start(answer: impl FnMut(&Request) -> (u16, String) + Send + 'static) -> Self {
-        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        Self::on(std::net::TcpListener::bind("127.0.0.1:0").unwrap(), answer)
+    }
+
+    pub fn on(listener: std::net::TcpListener, answer: impl FnMut(&Request) -> (u16, String) + Send + 'static) -> Self {
+        listener.set_nonblocking(true).unwrap();
+        let listener = TcpListener::from_std(listener).unwrap();
         let (url, requests) = (format!("http://{}", listener.local_addr().unwrap()), Arc::new(Mutex::new(Vec::new())));
         let (kept, answer) = (requests.clone(), Arc::new(Mutex::new(answer)));
         let routes =

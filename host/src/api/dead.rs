@@ -153,6 +153,8 @@ pub(super) async fn show(State(host): App, id: Result<Path<Seq>, PathRejection>)
             "content_type": body.content_type,
             "content_encoding": body.content_encoding,
             "message_id": body.message_id,
+            "exchange": body.exchange,
+            "routing_key": body.routing_key,
         })),
     };
     Ok(Json(DeadDetail {
@@ -169,7 +171,7 @@ pub(super) async fn replay(State(host): App, Ask(choice): Ask<Choice>) -> Answer
         return Err(Refusal::bad("a corrected event replaces one dead letter: give exactly one id"));
     }
     let corrected =
-        choice.event.as_ref().map(|json| host.config().envelope.decode_text(json.get(), None, now_ms())).transpose();
+        choice.event.as_ref().map(|json| host.config().envelope.decode_text(json.get(), now_ms())).transpose();
     let corrected = corrected.context("the corrected event").map_err(Refusal::bad)?.map(Box::new);
     let action = Action::Replay { rate: choice.rate.unwrap_or(DEFAULT_RATE), corrected };
     act(host, choice, action, "replayed").await

@@ -65,13 +65,13 @@ impl Consume {
         let Broker { topology, config, .. } = &*self.broker;
         let catalogue = config.borrow().envelope.catalogue.clone();
         let dead_queue = promptly(topology.declare_queue(&link.connection, &self.inlet, &catalogue)).await?;
-        let feed = promptly(Feed::subscribe(link, &self.attempts.name.1, false)).await?;
+        let feed = promptly(Feed::subscribe(link, &self.attempts.name.1, &self.inlet, false)).await?;
 
         // A queue that has no leader never answers, and this one must not hold up the events.
         let dead_feed = async {
             let Some(dead_queue) = &dead_queue else { return Ok(()) };
             tokio::select! {
-                feed = Feed::subscribe(link, dead_queue, true) => feed?.run(&self.broker, link, self.ending()).await,
+                feed = Feed::subscribe(link, dead_queue, &self.inlet, true) => feed?.run(&self.broker, link, self.ending()).await,
                 () = self.ending() => Ok(()),
             }
         };

@@ -14,9 +14,14 @@ use lapin::{
 };
 use tokio::sync::{Semaphore, mpsc};
 
-use super::{Broker, DEPTH_HEADER, frames::Delivery, link::Link, topology::short};
+use super::{
+    Broker, DEPTH_HEADER,
+    frames::Delivery,
+    link::Link,
+    topology::{Inlet, short},
+};
 use crate::{
-    event::{Envelope, now_ms},
+    event::{Envelope, Name, now_ms},
     pipeline::{Arrival, Batch, Route},
     store::{Cause, Failure, Source, Target},
 };
@@ -28,6 +33,7 @@ const BATCH_BYTES: usize = 4 << 20;
 const UNCOMMITTED_BYTES: usize = 32 << 20;
 
 pub(super) struct Feed {
+    module_queue: Name,
     channel: Channel,
     consumer: Consumer,
     deliveries: mpsc::UnboundedReceiver<Vec<Delivery>>,
@@ -36,19 +42,20 @@ pub(super) struct Feed {
 }
 
 impl Feed {
-    pub(super) async fn subscribe(link: &Link, queue: &str, dead_lettered: bool) -> Result<Self> {
+    pub(super) async fn subscribe(link: &Link, queue: &str, inlet: &Inlet, dead_lettered: bool) -> Result<Self> {
         let channel = link.connection.create_channel().await?;
         let deliveries = link.deliveries(channel.id());
         channel.basic_qos(PREFETCH, BasicQosOptions::default()).await?;
         let consumer = channel
             .basic_consume(short(queue)?, "".into(), BasicConsumeOptions::default(), FieldTable::default())
             .await?;
-        Ok(Self { channel, consumer, deliveries, dead_lettered })
+        let module_queue = if let Inlet::Queue(name) = inlet { name.clone() } else { Name::default() };
+        Ok(Self { module_queue, channel, consumer, deliveries, dead_lettered })
     }
 
     /// Ends well after `ending`, with all that it took committed and acked.
     pub(super) async fn run(self, broker: &Broker, link: &Link, ending: impl Future<Output = ()>) -> Result<()> {
-        let Self { channel, mut consumer, mut deliveries, dead_lettered } = self;
+        let Self { module_queue, channel, mut consumer, mut deliveries, dead_lettered } = self;
         let room = Semaphore::new(UNCOMMITTED_BYTES);
         let (to_ack, mut submitted) = mpsc::unbounded_channel();
 
@@ -75,8 +82,9 @@ impl Feed {
                     let (mut last_tag, mut wire_bytes, mut bytes) = (0, 0, 0);
                     batch.arrivals.reserve(chunk.len());
                     while bytes < BATCH_BYTES
-                        && let Some(delivery) = chunk.next()
+                        && let Some(mut delivery) = chunk.next()
                     {
+                        delivery.body.queue.clone_from(&module_queue);
                         (last_tag, wire_bytes) = (delivery.tag, wire_bytes + delivery.body.bytes.len() as u64);
                         bytes += add(&mut batch, delivery, &config.envelope, arrival_ms, dead_lettered);
                     }

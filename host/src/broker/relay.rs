@@ -3,7 +3,10 @@
 //! Each round sends the first unsent event of every key and waits for all its confirms, so no event
 //! can overtake an earlier one of its key. A row leaves the outbox only after its confirm.
 
-use std::{collections::VecDeque, sync::Arc};
+use std::{
+    collections::{BTreeMap, VecDeque},
+    sync::Arc,
+};
 
 use anyhow::{Result, bail};
 use foldhash::HashSet;
@@ -11,7 +14,7 @@ use futures_util::future::{OptionFuture, try_join_all};
 use lapin::{
     BasicProperties, Channel, Confirmation,
     options::{BasicPublishOptions, ConfirmSelectOptions},
-    types::{FieldTable, ShortString},
+    types::{AMQPValue, ShortString},
 };
 use tokio_util::sync::CancellationToken;
 
@@ -22,7 +25,7 @@ use super::{
     topology::{Inlet, declare_exchange, routing_key, short},
 };
 use crate::{
-    event::{Destination, Event, Subscription, now_ms},
+    event::{Destination, Event, Name, Subscription, now_ms},
     pipeline::Batch,
     store::{Change, Page, Record, Step},
 };
@@ -52,6 +55,7 @@ impl Relay {
         let name = match &destination {
             Destination::Queue(name) => broker.topology.queue(&Inlet::Queue(name.clone())),
             Destination::Broadcast => broker.topology.exchange(),
+            Destination::Exchange(name) => name.to_string(),
         };
         let attempts = Attempts::new(broker.clone(), (Role::Relay, name), stop);
         Self { broker, destination, attempts, window: VecDeque::new(), last_read: 0 }
@@ -95,6 +99,7 @@ impl Relay {
                 promptly(topology.declare_queue(&link.connection, &Inlet::Queue(name.clone()), &catalogue)).await?;
             }
             Destination::Broadcast => promptly(declare_exchange(&link.connection, &self.attempts.name.1)).await?,
+            Destination::Exchange(_) => {}
         }
         self.attempts.set(LinkState::Up);
 
@@ -133,23 +138,22 @@ impl Relay {
     /// Returns the rows that were confirmed, and why the rest were not.
     async fn round(&self, channel: &Channel) -> Result<(HashSet<u64>, Option<&'static str>)> {
         let config = self.broker.config.borrow().clone();
-        let (name, broadcast) = (short(&self.attempts.name.1)?, self.destination == Destination::Broadcast);
+        let name = short(&self.attempts.name.1)?;
         let mut lanes = HashSet::default();
         let heads: Vec<&Row> =
             self.window.iter().filter(|row| row.lane.is_none_or(|lane| lanes.insert(lane))).collect();
 
         let publishes = heads.iter().map(async |Row { event, .. }| {
-            let (exchange, key) = if broadcast {
-                (name.clone(), routing_key(Subscription::Event(event.id)).into())
-            } else {
-                (ShortString::default(), name.clone())
+            let own_key = || routing_key(Subscription::Event(event.id));
+            // To an exchange, an event that nobody is bound to has still been sent.
+            let (exchange, key, mandatory) = match (&self.destination, config.catalogue().published(event.id)) {
+                (Destination::Queue(_), _) => (ShortString::default(), name.clone(), true),
+                (Destination::Exchange(_), Some(route)) => (name.clone(), route.key.as_str().into(), false),
+                _ => (name.clone(), own_key().into(), false),
             };
-            // A broadcast that no service subscribes to has still been sent.
-            let options = BasicPublishOptions { mandatory: !broadcast, immediate: false };
-            channel
-                .basic_publish(exchange, key, options, config.envelope.encode(event).as_bytes(), properties(event))
-                .await?
-                .await
+            let (options, (body, headers)) =
+                (BasicPublishOptions { mandatory, immediate: false }, config.envelope.encode_message(event));
+            channel.basic_publish(exchange, key, options, body.as_bytes(), properties(event, headers)).await?.await
         });
         let confirms = try_join_all(publishes).await?;
 
@@ -179,16 +183,15 @@ impl Relay {
     }
 }
 
-fn properties(event: &Event) -> BasicProperties {
+fn properties(event: &Event, headers: Vec<(Name, String)>) -> BasicProperties {
     let mut properties =
         BasicProperties::default().with_content_type("application/json".into()).with_delivery_mode(PERSISTENT);
     if let Ok(uid) = short(&event.uid) {
         properties = properties.with_message_id(uid);
     }
-    if event.cascade.depth > 0 {
-        let mut headers = FieldTable::default();
-        headers.insert(DEPTH_HEADER.into(), i32::from(event.cascade.depth).into());
-        properties = properties.with_headers(headers);
-    }
-    properties
+    let texts =
+        headers.into_iter().filter_map(|(name, text)| Some((short(&name).ok()?, AMQPValue::LongString(text.into()))));
+    let depth = (event.cascade.depth > 0).then(|| (DEPTH_HEADER.into(), i32::from(event.cascade.depth).into()));
+    let table: BTreeMap<_, _> = texts.chain(depth).collect();
+    if table.is_empty() { properties } else { properties.with_headers(table.into()) }
 }

@@ -72,7 +72,11 @@ impl Topology {
     pub(super) fn bindings(&self, inlet: &Inlet, config: &Config, listeners: &Listeners) -> BTreeSet<Binding> {
         let catalogue = config.catalogue();
         match inlet {
-            Inlet::Queue(_) => BTreeSet::new(),
+            // Every queue is bound to the default exchange already.
+            Inlet::Queue(queue) => {
+                let routes = catalogue.bound(queue).filter(|route| !route.exchange.is_empty());
+                routes.map(|route| (route.exchange.to_string(), route.key.clone())).collect()
+            }
             Inlet::Broadcast => {
                 let recheck =
                     catalogue.recheck.filter(|id| id.module() == BROADCAST_MODULE && !listeners.recheck.is_empty());

@@ -1,9 +1,9 @@
 //! `andon.toml`. Every key is optional, and an unknown key is an error.
 
-mod mail;
 mod parse;
 mod plugin;
 mod schedule;
+mod servers;
 mod units;
 
 use std::{
@@ -18,9 +18,9 @@ use anyhow::{Context, Result, ensure};
 use bytesize::ByteSize;
 use serde::Deserialize;
 
-pub use mail::Mail;
 pub use plugin::{InstanceUse, Order, PluginConfig, Policy};
 pub use schedule::Schedule;
+pub use servers::{Database, DatabaseUrl, Dialect, Mail, Redis};
 pub use units::{OneOrMany, Rate, Span};
 
 use crate::event::{BROADCAST_MODULE, Catalogue, Envelope, EventId, FieldNames, Module, Name};
@@ -41,6 +41,7 @@ pub struct Config {
     pub envelope: Envelope,
     pub system: System,
     pub schedules: BTreeMap<Name, Schedule>,
+    pub sql: BTreeMap<Name, Database>,
     pub plugins: BTreeMap<Name, PluginConfig>,
 }
 
@@ -58,6 +59,8 @@ struct File {
     broker: Option<Broker>,
     envelope: FieldNames,
     alerts: Alerts,
+    sql: BTreeMap<Name, Database>,
+    redis: BTreeMap<Name, Redis>,
     system: System,
     schedules: BTreeMap<Name, schedule::Written>,
     modules: BTreeMap<Name, Module>,
@@ -205,6 +208,13 @@ impl Config {
             catalogue.system_exchange =
                 Some(file.system.exchange.clone().filter(|name| !name.is_empty()).unwrap_or_else(own));
         }
+        file.sql
+            .values_mut()
+            .filter_map(|database| database.url.ca_file.as_mut())
+            .for_each(|path| *path = folder.join(&path));
+        for (name, plugin) in &mut file.plugins {
+            plugin.grant(&file.sql, &file.redis).with_context(|| format!("plugins.{name}"))?;
+        }
         let recheck = file.alerts.recheck.as_ref().map(|id| catalogue.resolve(&units::text_of(id)));
         catalogue.recheck = Some(recheck.transpose().context("alerts.recheck")?.unwrap_or(DEFAULT_RECHECK));
         let schedule = |(name, written): (Name, _)| {
@@ -228,6 +238,7 @@ impl Config {
                 max_event_bytes: event.0 as usize,
             },
             system: file.system,
+            sql: file.sql,
             schedules,
             plugins: file.plugins,
         })
@@ -239,8 +250,8 @@ impl Config {
 
     /// Takes from `edited` what can change while running. Also says whether the rest is the same.
     pub fn with_live_changes(&self, edited: Self) -> (Self, bool) {
-        let Self { plugins, schedules, system, .. } = edited.clone();
-        let mut live = Self { plugins, schedules, system, ..self.clone() };
+        let Self { plugins, schedules, system, sql, .. } = edited.clone();
+        let mut live = Self { plugins, schedules, system, sql, ..self.clone() };
         if self.broker.is_some() == edited.broker.is_some() {
             live.envelope = edited.envelope.clone();
         }

@@ -8,7 +8,7 @@ use reqwest::Url;
 use serde::Deserialize;
 
 use super::{
-    Mail, Rate, Span,
+    Database, Mail, OneOrMany, Rate, Redis, Span,
     units::{size, text_of},
 };
 use crate::event::Name;
@@ -33,6 +33,14 @@ pub struct PluginConfig {
     breaker: usize,
     allow_http: Vec<Origin>,
     pub allow_mail: Option<Mail>,
+    allow_sql: OneOrMany,
+    /// The key prefixes on each server.
+    allow_redis: BTreeMap<Name, OneOrMany>,
+    /// What those two name.
+    #[serde(skip)]
+    pub sql: BTreeMap<Name, Database>,
+    #[serde(skip)]
+    pub redis: BTreeMap<Name, (Redis, Vec<String>)>,
     settings: toml::Table,
     tenants: BTreeMap<Name, Tenant>,
 }
@@ -51,6 +59,10 @@ impl Default for PluginConfig {
             breaker: 20,
             allow_http: Vec::new(),
             allow_mail: None,
+            allow_sql: OneOrMany::default(),
+            allow_redis: BTreeMap::new(),
+            sql: BTreeMap::new(),
+            redis: BTreeMap::new(),
             settings: toml::Table::new(),
             tenants: BTreeMap::new(),
         }
@@ -122,6 +134,25 @@ struct Defaults {
 }
 
 impl PluginConfig {
+    pub(super) fn grant(&mut self, sql: &BTreeMap<Name, Database>, redis: &BTreeMap<Name, Redis>) -> Result<()> {
+        for name in &self.allow_sql.0 {
+            let database = sql
+                .get(name.as_str())
+                .with_context(|| format!("allow_sql names {name}, and there is no [sql.{name}]"))?;
+            self.sql.insert(name.into(), database.clone());
+        }
+        for (name, prefixes) in &self.allow_redis {
+            let server =
+                redis.get(name).with_context(|| format!("allow_redis names {name}, and there is no [redis.{name}]"))?;
+            ensure!(
+                !prefixes.0.iter().any(|prefix| prefix.ends_with('*')),
+                "allow_redis takes prefixes, with no * after them"
+            );
+            self.redis.insert(name.clone(), (server.clone(), prefixes.0.clone()));
+        }
+        Ok(())
+    }
+
     pub fn policy(&self, manifest_defaults: &[(String, String)]) -> Result<Policy> {
         // A string may come with or without its quotes.
         let value = |text: &String| text.parse().unwrap_or_else(|_| toml::Value::String(text.clone()));

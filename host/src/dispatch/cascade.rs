@@ -4,7 +4,7 @@ use foldhash::HashMap;
 use parking_lot::Mutex;
 
 use crate::{
-    sandbox::Emit,
+    event::Event,
     store::{Cause, Failure},
 };
 
@@ -18,9 +18,11 @@ pub struct Cascades(Mutex<[HashMap<u64, usize>; 2]>);
 
 impl Cascades {
     /// Counts one call's emits, unless they are too many or too deep.
-    pub(super) fn admit(&self, emits: &[Emit]) -> Result<(), Failure> {
-        let mut undelayed = emits.iter().filter(|emit| emit.due_ms.is_none());
-        let Some(cascade) = undelayed.next().map(|emit| emit.event.cascade) else { return Ok(()) };
+    pub(super) fn admit(&self, cause: &Event, emits: usize) -> Result<(), Failure> {
+        if emits == 0 {
+            return Ok(());
+        }
+        let cascade = cause.next_in_cascade();
         if cascade.depth > MAX_DEPTH {
             return Err(Failure::new(
                 Cause::Limit,
@@ -34,7 +36,7 @@ impl Cascades {
         }
         let caused =
             recent.entry(cascade.root).or_insert_with(|| older.get(&cascade.root).copied().unwrap_or_default());
-        let total = *caused + 1 + undelayed.count();
+        let total = *caused + emits;
         if total > MAX_EMITS {
             return Err(Failure::new(
                 Cause::Limit,
@@ -48,25 +50,18 @@ impl Cascades {
 
 #[cfg(test)]
 mod tests {
-    use std::sync::Arc;
-
     use super::*;
-    use crate::event::{Cascade, Event, EventId};
-
-    fn emits(root: u64, count: usize) -> Vec<Emit> {
-        let event = Event::new(EventId(1), "".into(), None, "null".into());
-        let event = Arc::new(Event { cascade: Cascade { root, depth: 1 }, ..event });
-        (0..count).map(|_| Emit { event: event.clone(), due_ms: None }).collect()
-    }
+    use crate::event::{Cascade, EventId};
 
     #[test]
     fn a_runaway_is_stopped_at_a_million_however_many_other_events_emit_meanwhile() {
-        let cascades = Cascades::default();
-        let (storm, mut others) = (emits(1, 100_000), 2..);
+        let (cascades, mut others) = (Cascades::default(), 2..);
+        let event = Event::new(EventId(1), "".into(), None, "null".into());
+        let emit = |root, count| cascades.admit(&Event { cascade: Cascade { root, depth: 1 }, ..event.clone() }, count);
         for _ in 0..10 {
-            cascades.admit(&storm).unwrap();
-            others.by_ref().take(20_000).for_each(|root| cascades.admit(&emits(root, 1)).unwrap());
+            emit(1, 100_000).unwrap();
+            others.by_ref().take(20_000).for_each(|root| emit(root, 1).unwrap());
         }
-        assert_eq!(cascades.admit(&emits(1, 1)).unwrap_err().cause, Cause::Limit);
+        assert_eq!(emit(1, 1).unwrap_err().cause, Cause::Limit);
     }
 }

@@ -28,7 +28,7 @@ use std::{
 
 use anyhow::{Context, Result};
 use parking_lot::Mutex;
-use tokio::sync::{Notify, mpsc, oneshot};
+use tokio::sync::{Notify, mpsc, oneshot, watch};
 
 use self::cascade::Cascades;
 pub use self::stats::{BOUNDS_US, Histogram, Stats};
@@ -101,7 +101,7 @@ enum Command {
 /// How much of one plugin's work is on disk.
 #[derive(Default)]
 struct Committed {
-    seq: AtomicU64,
+    seq: watch::Sender<Seq>,
     mark: AtomicU64,
     advanced: Notify,
     /// The bytes of every plugin's outcomes that are reported and not yet on disk.
@@ -110,7 +110,11 @@ struct Committed {
 
 impl Committed {
     fn seq(&self) -> Seq {
-        self.seq.load(Acquire)
+        *self.seq.borrow()
+    }
+
+    async fn reach(&self, seq: Seq) {
+        let _ = self.seq.subscribe().wait_for(|committed| *committed >= seq).await;
     }
 
     fn mark(&self) -> u64 {
@@ -147,7 +151,8 @@ pub struct Wiring {
 impl Runner {
     pub fn spawn(wiring: Wiring) -> Result<Self> {
         let (commands, inbox) = mpsc::unbounded_channel();
-        let (seq, all_plugins_owe) = (wiring.committed_seq.into(), wiring.shared.uncommitted_bytes.clone());
+        let (seq, all_plugins_owe) =
+            (watch::Sender::new(wiring.committed_seq), wiring.shared.uncommitted_bytes.clone());
         let committed = Arc::new(Committed { seq, all_plugins_owe, ..Committed::default() });
         let (runtime, shared) = (tokio::runtime::Handle::current(), committed.clone());
         let stats = Arc::new(Mutex::default());
@@ -176,7 +181,7 @@ impl Runner {
 
     /// Says that the jobs up to `seq`, and the outcomes up to `mark`, are on disk.
     pub fn committed(&self, seq: Seq, mark: u64) {
-        self.committed.seq.store(seq, Release);
+        self.committed.seq.send_replace(seq);
         self.committed.all_plugins_owe.fetch_sub(mark - self.committed.mark.swap(mark, Release), Relaxed);
         self.committed.advanced.notify_one();
     }

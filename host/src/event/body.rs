@@ -9,9 +9,7 @@ use encoding_rs::{Encoding, UTF_8};
 use flate2::read::{MultiGzDecoder, ZlibDecoder};
 use serde::{Deserialize, Serialize};
 
-use super::Name;
-
-const JAVA_SERIALIZATION: &[u8] = b"\xAC\xED\x00\x05";
+use super::{Name, java};
 
 /// Stored by position: a changed field needs a migration.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -20,7 +18,8 @@ pub struct Body {
     pub content_type: Option<String>,
     pub content_encoding: Option<String>,
     pub message_id: Option<String>,
-    /// Where it was published. Both are empty if it did not come from the broker.
+    /// The module queue that it came from, and where it was published. All are empty if it did not come from the broker.
+    pub queue: Name,
     pub exchange: Name,
     pub routing_key: Name,
     pub headers: Vec<(Name, String)>,
@@ -51,8 +50,8 @@ impl Body {
         self.headers.iter().find(|(have, _)| have == name).map(|(_, value)| value.as_str())
     }
 
-    /// Decompresses and decodes as the labels say, reading no further than `max_bytes`.
-    pub(super) fn text(&self, max_bytes: usize, what: &str) -> Result<Cow<'_, str>> {
+    /// Decompresses and decodes as the labels say, reading no further than `max_bytes`. Also says whether it was a Java object.
+    pub(super) fn text(&self, max_bytes: usize, what: &str) -> Result<(Cow<'_, str>, bool)> {
         let mut bytes = Cow::Borrowed(&*self.bytes);
         let mut charset = self.declared_charset()?;
         // Spring AMQP puts the charset here too: `UTF-8`, `gzip:UTF-8` or `gzip, UTF-8`.
@@ -68,12 +67,14 @@ impl Body {
             }
         }
         TooLarge::check(what, bytes.len(), max_bytes)?;
-        ensure!(!bytes.starts_with(JAVA_SERIALIZATION), "the body is Java serialization, and not an event: send JSON");
+        if bytes.starts_with(java::MAGIC) {
+            return Ok((java::to_json(&bytes, max_bytes)?.into(), true));
+        }
 
         let charset = charset.unwrap_or(UTF_8);
         match bytes {
-            Cow::Borrowed(bytes) => decode(charset, bytes),
-            Cow::Owned(bytes) => Ok(decode(charset, &bytes)?.into_owned().into()),
+            Cow::Borrowed(bytes) => Ok((decode(charset, bytes)?, false)),
+            Cow::Owned(bytes) => Ok((decode(charset, &bytes)?.into_owned().into(), false)),
         }
     }
 

@@ -5,10 +5,11 @@ use std::{
     fmt,
 };
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
-use super::{BROADCAST_MODULE, EventId, HOST_MODULE, Name};
+use super::{BROADCAST_MODULE, Bare, Body, EventId, HOST_MODULE, Name, Route};
 
 /// One `[modules.NAME]` table.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -24,6 +25,45 @@ pub struct Module {
     pub unhandled: Unhandled,
     #[serde(default)]
     pub retired: bool,
+    /// Someone else's, which `bind` and `publish` are about.
+    exchange: Option<Name>,
+    /// From routing keys or patterns to events.
+    #[serde(default)]
+    bind: BTreeMap<String, Value>,
+    /// From events to routing keys.
+    #[serde(default)]
+    publish: BTreeMap<String, String>,
+    bare: Option<Bare>,
+}
+
+impl Module {
+    /// What it binds, and what it publishes.
+    fn routes(&self, name: &Name) -> Result<[Vec<Route>; 2]> {
+        let (Some(exchange), Some(queue)) = (&self.exchange, queue_of(name, self)) else {
+            let unused = self.bind.is_empty() && self.publish.is_empty() && self.bare.is_none();
+            ensure!(
+                unused || self.retired,
+                "module {name} has bind, publish or bare, so it needs an exchange and a queue"
+            );
+            return Ok(Default::default());
+        };
+        let route = |key: &String, event: &str| {
+            let low = self.events.get(event).copied().or_else(|| event.parse().ok());
+            let id = EventId::new(self.number, low.with_context(|| format!("module {name} has no event {event}"))?);
+            ensure!(key.len().max(exchange.len()) <= 255, "module {name} has a name or a routing key that is too long");
+            Ok(Route {
+                queue: queue.clone(),
+                exchange: exchange.clone(),
+                key: key.clone(),
+                id,
+                bare: self.bare.clone(),
+            })
+        };
+        let bound =
+            self.bind.iter().map(|(key, event)| route(key, &event.as_str().map_or(event.to_string(), Into::into)));
+        let published = self.publish.iter().map(|(event, key)| route(key, event));
+        Ok([bound.collect::<Result<_>>()?, published.collect::<Result<_>>()?])
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
@@ -49,6 +89,7 @@ pub enum Destination {
     /// Named without the prefix.
     Queue(Name),
     Broadcast,
+    Exchange(Name),
 }
 
 impl fmt::Display for Destination {
@@ -56,6 +97,7 @@ impl fmt::Display for Destination {
         match self {
             Self::Queue(queue) => write!(f, "queue {queue}"),
             Self::Broadcast => f.write_str("broadcast"),
+            Self::Exchange(exchange) => write!(f, "exchange {exchange}"),
         }
     }
 }
@@ -65,6 +107,9 @@ pub struct Catalogue {
     modules: BTreeMap<u16, (Name, Module)>,
     names: BTreeMap<String, EventId>,
     queues: BTreeMap<Name, Class>,
+    /// The narrowest first.
+    bound: Vec<Route>,
+    published: BTreeMap<EventId, Route>,
     /// `None` with no broker.
     consumed: Option<BTreeSet<Name>>,
     /// Whatever is published to it is a system event.
@@ -91,13 +136,32 @@ impl Catalogue {
             }
             for (event, &low) in &module.events {
                 catalogue.names.insert(format!("{name}.{event}"), EventId::new(number, low));
+                // A name such as a CloudEvent's type needs no module before it.
+                let taken =
+                    event.contains('.') && catalogue.names.insert(event.clone(), EventId::new(number, low)).is_some();
+                ensure!(!taken, "two modules have an event named {event}");
             }
+            let [bound, published] = module.routes(&name)?;
+            for route in bound {
+                let same = |other: &Route| {
+                    (&other.queue, &other.exchange, &other.key) == (&route.queue, &route.exchange, &route.key)
+                };
+                ensure!(
+                    !catalogue.bound.iter().any(same),
+                    "two modules of the queue {} bind {}",
+                    route.queue,
+                    route.key
+                );
+                catalogue.bound.push(route);
+            }
+            catalogue.published.extend(published.into_iter().map(|route| (route.id, route)));
             if let Some(queue) = queue_of(&name, &module) {
                 let class = *catalogue.queues.entry(queue.clone()).or_insert(module.class);
                 ensure!(class == module.class, "queue {queue} mixes lossy and durable modules, one of them {name}");
             }
             catalogue.modules.insert(number, (name, module));
         }
+        catalogue.bound.sort_by_key(Route::breadth);
         Ok(catalogue)
     }
 
@@ -141,8 +205,24 @@ impl Catalogue {
         if id.module() == BROADCAST_MODULE {
             return Some(Destination::Broadcast);
         }
+        if let Some(route) = self.published(id) {
+            return Some(Destination::Exchange(route.exchange.clone()));
+        }
         let (name, module) = self.modules.get(&id.module())?;
         queue_of(name, module).filter(|queue| !self.consumes(queue)).cloned().map(Destination::Queue)
+    }
+
+    pub fn bound(&self, queue: &str) -> impl Iterator<Item = &Route> {
+        self.bound.iter().filter(move |route| route.queue == queue)
+    }
+
+    /// The route by which a message has come, if it is one of someone else's.
+    pub(super) fn route_of(&self, body: &Body) -> Option<&Route> {
+        self.bound(&body.queue).find(|route| route.exchange == body.exchange && route.matches(&body.routing_key))
+    }
+
+    pub fn published(&self, id: EventId) -> Option<&Route> {
+        self.published.get(&id)
     }
 
     pub fn is_lossy(&self, id: EventId) -> bool {

@@ -3,7 +3,9 @@
 mod body;
 mod catalogue;
 mod envelope;
+mod exchange;
 mod id;
+mod java;
 mod json;
 mod time;
 
@@ -14,6 +16,7 @@ use xxhash_rust::xxh3::{xxh3_64_with_seed, xxh3_128};
 pub use body::{Body, TooLarge};
 pub use catalogue::{Catalogue, Class, Destination, Module, Unhandled};
 pub use envelope::{Decoded, Envelope, FieldNames, Misread};
+pub use exchange::{Bare, Place, Route};
 pub use id::{BROADCAST_MODULE, EventId, HOST_MODULE, Subscription};
 pub use json::{check_data, describe_json_error};
 pub use time::{now_ms, parse_time, rfc3339};
@@ -70,7 +73,12 @@ impl Event {
     }
 
     pub fn fingerprint(&self) -> Fingerprint {
-        Fingerprint::new(&self.tenant, self.id, &self.uid)
+        let mut fingerprint = Fingerprint::new(&self.tenant, self.id, &self.uid);
+        // A CloudEvent's id is unique only within its source.
+        if let Some(source) = self.meta("specversion").and_then(|_| self.meta("source")) {
+            fingerprint.rest = xxh3_64_with_seed(source.as_bytes(), fingerprint.rest);
+        }
+        fingerprint
     }
 
     /// Stands for (tenant, key). Two that collide only run one after the other.

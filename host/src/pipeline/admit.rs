@@ -125,7 +125,7 @@ impl Admission<'_> {
     }
 
     fn delay(&mut self, event: Arc<Event>, target: Target, due_ms: i64) {
-        if !matches!(target, Target::Relay(Destination::Queue(_))) {
+        if !matches!(target, Target::Relay(Destination::Queue(_) | Destination::Exchange(_))) {
             for &plugin in &*self.sequencer.subscribers(event.id) {
                 let name = self.sequencer.plugins[plugin].name.clone();
                 self.expect(&event, Some(&name), Went::Waiting, Some("it is delayed"));

@@ -18,6 +18,10 @@ use crate::{
     throttle::Throttle,
 };
 
+/// Outcomes that no ack or answer waits for are committed this often at most. A sync for each few would cost more
+/// than their calls.
+const UNAWAITED_GAP: Duration = Duration::from_millis(5);
+
 pub(super) struct Sequencer {
     pub store: Store,
     pub config: watch::Receiver<Arc<Config>>,
@@ -96,13 +100,13 @@ impl Sequencer {
         }
     }
 
-    /// A commit is cut as soon as the last one is written and there is anything to commit.
+    /// A commit is cut as soon as the last one is written, if anyone is waiting for it.
     pub(super) fn run(mut self, inbox: &mpsc::Receiver<Message>, cuts: &mpsc::Sender<Cut>) {
         const MESSAGES_A_TURN: usize = 256;
-        let mut writing = false;
+        let (mut writing, mut last_cut, mut put_off) = (false, Instant::now(), None);
         loop {
-            let first = match self.pending.front().filter(|_| !writing) {
-                Some(next) => inbox.recv_timeout(next.deadline - Instant::now()).ok(),
+            let first = match self.pending.front().map(|next| next.deadline).or(put_off).filter(|_| !writing) {
+                Some(deadline) => inbox.recv_timeout(deadline - Instant::now()).ok(),
                 None => inbox.recv().ok(),
             };
             for message in first.into_iter().chain(inbox.try_iter().take(MESSAGES_A_TURN)) {
@@ -114,8 +118,13 @@ impl Sequencer {
                 }
             }
             self.give_jobs();
-            if !writing && let Some(cut) = self.cut() {
-                writing = cuts.send(cut).is_ok();
+            let unawaited = self.pending.is_empty() && self.watchers.is_empty();
+            put_off = Some(last_cut + UNAWAITED_GAP).filter(|until| unawaited && *until > Instant::now());
+            if !writing
+                && put_off.is_none()
+                && let Some(cut) = self.cut()
+            {
+                (writing, last_cut) = (cuts.send(cut).is_ok(), Instant::now());
             }
         }
     }

@@ -35,7 +35,7 @@ impl Cells {
     }
 
     /// Turns what a call asked for into the alerts to save, and the events that tell of them.
-    pub(super) fn settle_alerts(&self, cause: &Event, mut effects: Effects) -> Result<Effects> {
+    pub fn settle_alerts(&self, cause: &Event, mut effects: Effects) -> Result<Effects> {
         if effects.acts.is_empty() {
             return Ok(effects);
         }

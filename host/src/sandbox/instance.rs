@@ -6,7 +6,7 @@ use anyhow::Result;
 use wasmtime::Store;
 
 use super::{
-    Cells, Grants, Verdict,
+    Cells, Grants, Transactions, Verdict,
     effects::MAX_CALL_BYTES,
     imports::Guest,
     meter::Meter,
@@ -44,6 +44,10 @@ impl Instance {
         &self.store.data().grants
     }
 
+    pub fn take_transactions(&mut self) -> Transactions {
+        std::mem::take(&mut self.store.data_mut().transactions)
+    }
+
     /// What its memories and tables hold.
     pub fn memory_bytes(&self) -> usize {
         self.store.data().memory.used_bytes
@@ -71,6 +75,7 @@ impl Instance {
         })
     }
 
+    /// What it leaves open must then be ended: see [`Self::take_transactions`] and [`Cells::settle_alerts`].
     pub async fn handle(mut self: Box<Self>, event: Arc<Event>, attempt: u32) -> (Box<Self>, Result<Verdict>) {
         let data = match self.data_of(&event) {
             Ok(Some(data)) => data,
@@ -96,10 +101,7 @@ impl Instance {
             let guest = self.store.data_mut();
             let effects = guest.take_effects();
             let verdict = match result {
-                Ok(Ok(())) => guest
-                    .spend_timer(&event, effects)
-                    .and_then(|effects| guest.cells.settle_alerts(&event, effects))
-                    .map(Verdict::Done),
+                Ok(Ok(())) => guest.spend_timer(&event, effects).map(Verdict::Done),
                 Ok(Err(failure)) => Ok(failure.into()),
                 // What earlier calls leaked is not this event's fault.
                 Err(error) if reused && matches!(error.downcast_ref(), Some(Stop::OutOfMemory)) => {

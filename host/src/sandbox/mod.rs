@@ -14,9 +14,11 @@ mod memory;
 mod meter;
 mod pace;
 mod pool;
+mod transactions;
 mod verdict;
 
 use std::{
+    collections::BTreeMap,
     path::PathBuf,
     sync::{Arc, OnceLock},
     thread,
@@ -37,12 +39,14 @@ pub use self::{
     instance::Instance,
     memory::Account,
     pool::Pool,
+    transactions::{Transactions, ledger_scope},
     verdict::Verdict,
 };
 use self::{cache::Cache, imports::Guest, memory::Budget};
 use crate::{
     config::{PluginConfig, Policy},
     event::{Envelope, Name, Subscription},
+    sql,
 };
 
 mod wit {
@@ -51,6 +55,8 @@ mod wit {
         imports: {
             "andon:plugin/http.send": async | trappable,
             "andon:plugin/mail.send": async | trappable,
+            "andon:plugin/sql.run": async | trappable,
+            "andon:plugin/redis.command": async | trappable,
             default: trappable,
         },
         exports: { default: async },
@@ -78,6 +84,8 @@ pub struct Grants {
     pub envelope: Envelope,
     account: Arc<Account>,
     http: OnceLock<reqwest::Result<reqwest::Client>>,
+    databases: BTreeMap<Name, Arc<sql::Pool>>,
+    redis: BTreeMap<Name, redis::aio::ConnectionManager>,
 }
 
 /// One version of a plugin, with its config, ready to be called.
@@ -130,7 +138,15 @@ impl Plugin {
         envelope: Envelope,
         account: Arc<Account>,
     ) -> Result<Self> {
-        let grants = Arc::new(Grants { name, code, config, envelope, account, http: OnceLock::new() });
+        let timeout = config.timeout.0;
+        let databases =
+            config.sql.iter().map(|(name, sql)| (name.clone(), sql::Pool::new(sql.clone(), timeout))).collect();
+        let redis = config
+            .redis
+            .iter()
+            .map(|(name, (server, _))| Ok((name.clone(), imports::redis::connection(server, timeout)?)));
+        let (redis, http) = (redis.collect::<Result<_>>()?, OnceLock::new());
+        let grants = Arc::new(Grants { name, code, config, envelope, account, http, databases, redis });
         let manifest = match Instance::describe(grants.clone()).await? {
             Ok(manifest) => manifest,
             Err(failure) => bail!("it failed while describing itself: {}", failure.reason),

@@ -24,10 +24,10 @@ impl Record {
         Self { fingerprint: event.fingerprint(), event_id: event.id, tenant: event.tenant.clone(), at_ms, step }
     }
 
-    /// For an event that only passes through to a queue. Should this service come to consume that
-    /// queue, it must not take the event for a duplicate.
+    /// For an event that only passes through to a queue or an exchange. Should it come back to this
+    /// service, it must not take the event for a duplicate.
     pub fn passing(mut self, through: Option<&Destination>) -> Self {
-        if matches!(through, Some(Destination::Queue(_))) {
+        if through.is_some_and(|destination| *destination != Destination::Broadcast) {
             self.fingerprint.rest = !self.fingerprint.rest;
         }
         self
@@ -102,6 +102,8 @@ pub enum Source {
     Replay,
     /// The host, or one of its schedules.
     Host,
+    /// A producer's table.
+    Outbox,
 }
 
 impl From<&DeadLetter> for Step {

@@ -22,6 +22,13 @@ pub struct Job {
     pub progress: Progress,
 }
 
+impl Job {
+    /// The number of its next attempt.
+    pub fn attempt(&self) -> u32 {
+        self.progress.attempts_ms.len() as u32 + 1
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Progress {
     /// When the job was made; 0 if it has been given a fresh start since.

@@ -5,6 +5,9 @@ use std::{cell::RefCell, collections::BTreeMap};
 use crate::{
     Alert, Mail, Outgoing,
     http::{Request, Response},
+    redis::Reply,
+    sql::Rows,
+    test::Statement,
 };
 
 /// A key, and a name within it.
@@ -12,11 +15,15 @@ type Slot = (String, String);
 /// When it is due, and its data.
 type Timer = (i64, Vec<u8>);
 type Server = Box<dyn FnMut(&Request) -> Response>;
+type Database = Box<dyn FnMut(&Statement) -> crate::Result<Rows>>;
+type Redis = Box<dyn FnMut(&[String]) -> Reply>;
 
 #[derive(Default)]
 pub(super) struct World {
     pub settings: BTreeMap<String, String>,
     pub server: Option<Server>,
+    pub database: Option<Database>,
+    pub redis: Option<Redis>,
     pub now_ms: i64,
     random: u64,
     paces: BTreeMap<String, i64>,
@@ -39,6 +46,9 @@ pub(super) struct Call {
     pub emits: Vec<Outgoing>,
     pub logs: Vec<String>,
     pub mails: Vec<Mail>,
+    pub statements: Vec<Statement>,
+    /// How the first statement that failed did.
+    pub sql_fault: Option<crate::Error>,
     /// Why the host would have rejected the event.
     pub misuse: Option<String>,
 }
@@ -162,6 +172,36 @@ pub(crate) mod mail {
     pub fn send(mail: &Mail) -> Result<(), Error> {
         WORLD.with_borrow_mut(|world| world.call.mails.push(mail.clone()));
         Ok(())
+    }
+}
+
+pub(crate) mod sql {
+    use super::*;
+    use crate::{sql::Value, wit::andon::plugin::sql::Error};
+
+    pub fn run(database: &str, text: &str, params: &[Value]) -> Result<Rows, Error> {
+        let statement = Statement { database: database.to_owned(), text: text.to_owned(), params: params.to_vec() };
+        WORLD.with_borrow_mut(|world| {
+            let missing = || Error::Denied("the test has no database: give it one with `Host::sql`".to_owned());
+            let answer = world.database.as_mut().ok_or_else(missing)?(&statement);
+            world.call.statements.push(statement);
+            answer.map_err(|error| match world.call.sql_fault.get_or_insert(error).clone() {
+                crate::Error::Reject(reason) => Error::Refused(reason),
+                crate::Error::Retry(reason) => Error::Failed(reason),
+                crate::Error::Defer(_) => Error::Failed("deferred".to_owned()),
+            })
+        })
+    }
+}
+
+pub(crate) mod redis {
+    use super::*;
+    use crate::wit::andon::plugin::redis::Error;
+
+    pub fn command(_server: &str, words: &[Vec<u8>]) -> Result<Reply, Error> {
+        let words: Vec<_> = words.iter().map(|word| String::from_utf8_lossy(word).into_owned()).collect();
+        let reply = WORLD.with_borrow_mut(|world| world.redis.as_mut().map(|server| server(&words)));
+        reply.ok_or_else(|| Error::Denied("the test has no Redis: give it one with `Host::redis`".to_owned()))
     }
 }
 

@@ -14,6 +14,8 @@ use crate::{
     Alert, Context, Error, EventId, Mail, Outgoing, Plugin, Result,
     context::{decode, millis},
     http::{Request, Response},
+    redis::Reply,
+    sql::{self, Rows},
     wit::andon::plugin::types::Event,
 };
 
@@ -51,6 +53,18 @@ impl Host {
     /// Stands in for every server. Without it, requests are denied.
     pub fn http(mut self, server: impl FnMut(&Request) -> Response + 'static) -> Self {
         self.world.server = Some(Box::new(server));
+        self
+    }
+
+    /// Stands in for every database. It can fail a statement with [`retry`](crate::retry) or [`reject`](crate::reject).
+    pub fn sql(mut self, database: impl FnMut(&Statement) -> Result<Rows> + 'static) -> Self {
+        self.world.database = Some(Box::new(database));
+        self
+    }
+
+    /// Stands in for every Redis server, and gets each command's words.
+    pub fn redis(mut self, server: impl FnMut(&[String]) -> Reply + 'static) -> Self {
+        self.world.redis = Some(Box::new(server));
         self
     }
 
@@ -108,11 +122,20 @@ impl Host {
 
         let mut call = std::mem::take(&mut self.world.call);
         let result = call.misuse.take().map_or(result, |reason| Err(Error::Reject(reason)));
+        let result = result.and(call.sql_fault.take().map_or(Ok(()), Err));
         if result.is_err() {
+            call.statements.clear();
             (self.world.kept, call.alerts, call.emits) = (before, Vec::new(), Vec::new());
         }
         Run { result, key, kept: self.world.kept.clone(), call }
     }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Statement {
+    pub database: String,
+    pub text: String,
+    pub params: Vec<sql::Value>,
 }
 
 /// What one call did, and how it left its key.
@@ -166,6 +189,11 @@ impl Run {
         &self.call.logs
     }
 
+    /// Those that were committed.
+    pub fn statements(&self) -> &[Statement] {
+        &self.call.statements
+    }
+
     pub fn mails(&self) -> &[Mail] {
         &self.call.mails
     }
@@ -210,6 +238,17 @@ mod tests {
         let failed = host.send(EventId::new(1, 1), "o-1", &order);
         assert_eq!(failed.result(), &retry("the server answered 503"));
         assert_eq!((failed.state("pieces"), failed.emits(), failed.alerts()), (Some(3), &[][..], &[][..]));
+    }
+
+    #[test]
+    fn a_statement_that_fails_fails_the_call_even_if_the_handler_goes_on() {
+        let careless = |(): (), cx: &mut Context| {
+            let _ = cx.sql("shop").execute("INSERT INTO t VALUES (?)", (1,));
+            Ok(())
+        };
+        let mut host = Host::new(Plugin::new("1").on(Module(1), careless)).sql(|_| reject("a duplicate"));
+        let run = host.send(EventId::new(1, 1), "k", ());
+        assert_eq!((run.rejection(), run.statements()), (Some("a duplicate"), &[][..]));
     }
 
     #[test]

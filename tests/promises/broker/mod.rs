@@ -2,6 +2,7 @@
 
 mod alerts;
 mod end_to_end;
+mod exchanges;
 mod faults;
 mod relay;
 mod routing;

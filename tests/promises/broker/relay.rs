@@ -37,7 +37,7 @@ async fn emits_arrive_persistent_and_in_order_and_only_from_calls_that_succeed()
     let events: Vec<_> = rounds(20, 0, 50).map(|event| event.with("tenant", "plant-1")).collect();
     rig.publish(events.clone()).await;
 
-    for Message { body, properties } in expect_orders(&amqp, 20, 0, 50).await {
+    for Message { body, properties, .. } in expect_orders(&amqp, 20, 0, 50).await {
         assert_eq!(
             (&body["event_id"], &body["tenant"], &body["data"]["attempt"]),
             (&json!(ORDER), &json!("plant-1"), &json!(2))

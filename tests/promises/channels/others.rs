@@ -4,8 +4,8 @@ use super::*;
 
 #[tokio::test]
 async fn mail_reaches_only_its_recipients_through_a_real_server_over_tls() {
-    let [smtp, api] = [free_port(), free_port()];
-    let server = Server::new("ANDON_TEST_MAILPIT", &[smtp, api]);
+    let mailpit = Mailpit::stopped();
+    let (server, smtp) = (&mailpit.server, mailpit.port);
     server.certify();
     std::fs::write(server.path("users"), format!("andon:{SECRET}")).unwrap();
     let config = format!(
@@ -18,20 +18,17 @@ async fn mail_reaches_only_its_recipients_through_a_real_server_over_tls() {
     rig.publish([alarm("a", &hostile(), &["crew"])]).await;
     until_send(&rig, "a", "waiting").await;
 
-    server.start(&format!(
-        "mailpit --disable-version-check --smtp-disable-rdns --database mail.db --smtp 127.0.0.1:{smtp} --listen 127.0.0.1:{api} \
-         --smtp-tls-cert server.pem --smtp-tls-key server.key --smtp-require-starttls --smtp-auth-file users \
-         --smtp-allowed-recipients '@plant.example$'"
-    ));
+    let tls = "--smtp-tls-cert server.pem --smtp-tls-key server.key --smtp-require-starttls";
+    mailpit.start(&format!("{tls} --smtp-auth-file users --smtp-allowed-recipients '@plant.example$'"));
     until_send(&rig, "a", "sent").await;
     rig.publish([alarm("b", "=?UTF-8?B?eA==?=", &["x@e.example"]), alarm("c", "", &["left"])]).await;
     until_send(&rig, "b", "sent").await;
     assert_has(until_send(&rig, "c", "dead").await["reason"].text(), "550");
     expect_no_secret(&rig, "email").await;
 
-    let inbox = Answer::to(rig.http.get(format!("http://127.0.0.1:{api}/api/v1/messages"))).await.expect(200);
+    let inbox = mailpit.inbox().await;
     let to = |mail: &Value| mail["To"].list().iter().map(|to| to["Address"].text()).collect::<Vec<_>>().join(" ");
-    let [second, first] = inbox["messages"].list() else { panic!("{inbox}") };
+    let [second, first] = &*inbox else { panic!("{inbox:?}") };
     assert_eq!([to(first), to(second)], ["a@plant.example b@plant.example", "duty@plant.example"]);
     assert!(first["Bcc"].as_array().is_none_or(Vec::is_empty), "{first}");
     assert_has(first["Subject"].text(), "Bcc: x@e.example 温度");

@@ -93,10 +93,11 @@ impl Run {
             return Ok(Step::Moved);
         };
         self.pacer.start(plugin.policy.rate);
-        let instance = pool.take(&job.event.tenant);
+        let (instance, turns, again) =
+            (pool.take(&job.event.tenant), self.turns.clone(), job.seq <= self.in_doubt_up_to);
         Ok(Step::Call(Box::pin(async move {
             let began = Instant::now();
-            let (instance, verdict) = instance.handle(job.event.clone(), attempt(&job)).await;
+            let (instance, verdict) = turns.take(instance, &job, again).await;
             Ended { ticket, job, plugin, instance, verdict, took: began.elapsed() }
         })))
     }
@@ -112,20 +113,16 @@ impl Run {
         if let Some(pool) = &mut self.pool {
             pool.put(instance);
         }
-        let (now_ms, attempt) = (now_ms(), attempt(&job));
-        let mut verdict = match verdict {
+        let (now_ms, attempt) = (now_ms(), job.attempt());
+        let verdict = match verdict {
             Ok(verdict) => verdict,
             Err(error) => {
+                self.in_doubt_up_to = self.in_doubt_up_to.max(job.seq);
                 self.lanes.hold(ticket, now_ms, true);
                 self.backlog.put(job, self.mark);
                 return self.rest(&error);
             }
         };
-        if let Verdict::Done(effects) = &verdict
-            && let Err(failure) = self.wiring.shared.cascades.admit(&effects.emits)
-        {
-            verdict = Verdict::Reject(failure);
-        }
 
         // A call on a version that has since been replaced says nothing about the new one.
         let version = plugin.grants.code.version;
@@ -187,8 +184,4 @@ impl Run {
             tracing::error!(plugin = self.wiring.name.as_str(), "{error:#}; its events wait, and no attempt is spent");
         }
     }
-}
-
-fn attempt(job: &Job) -> u32 {
-    job.progress.attempts_ms.len() as u32 + 1
 }

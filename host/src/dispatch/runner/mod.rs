@@ -2,9 +2,11 @@
 
 mod calls;
 mod report;
+mod turn;
 
 use std::{
     future::poll_fn,
+    rc::Rc,
     sync::{Arc, atomic::Ordering::Relaxed},
     task::Poll,
     time::{Duration, Instant},
@@ -15,7 +17,10 @@ use futures_util::{StreamExt, stream::FuturesUnordered};
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 
-use self::calls::{Call, Step};
+use self::{
+    calls::{Call, Step},
+    turn::Turns,
+};
 use super::{
     Command, Committed, Duty, Health, Outcome, Stats, Wiring,
     backlog::Backlog,
@@ -27,7 +32,7 @@ use crate::{
     allocator::return_free_memory,
     config::Policy,
     event::{EventId, now_ms},
-    sandbox::{Cells, Pool},
+    sandbox::{Cells, Pool, ledger_scope},
     store::{Seq, Version},
     throttle::Throttle,
 };
@@ -35,7 +40,7 @@ use crate::{
 /// How long calls are started before their outcomes are reported.
 const ROUND: Duration = Duration::from_millis(1);
 /// A runner that has been idle this long gives back the memory that it no longer needs.
-const QUIET: Duration = Duration::from_secs(1);
+const QUIET: Duration = Duration::from_millis(100);
 /// How long a halt waits for running calls. The rest are dropped, at no cost to their events.
 const HALT_GRACE: Duration = Duration::from_secs(5);
 /// Outcomes that may await a commit: one plugin's, and all plugins'. Each counts its event, though plugins share those.
@@ -54,6 +59,9 @@ pub(super) struct Run {
     lanes: Lanes,
     cells: Arc<Cells>,
     pool: Option<Pool>,
+    turns: Rc<Turns>,
+    /// A job up to this one may have had a call whose end was never seen.
+    in_doubt_up_to: Seq,
     /// The calls that did not end at once.
     running: FuturesUnordered<Call>,
     judge: Judge,
@@ -87,9 +95,13 @@ struct Halt {
 
 impl Run {
     pub(super) fn new(wiring: Wiring, committed: Arc<Committed>, stats: Arc<Mutex<Stats>>) -> Self {
+        let cells = Arc::new(Cells::new(wiring.store.clone(), wiring.name.clone()));
+        let (cascades, ledger_scope) = (wiring.shared.cascades.clone(), ledger_scope(&wiring.store, &wiring.name));
         Self {
+            turns: Rc::new(Turns { cells: cells.clone(), cascades, committed: committed.clone(), ledger_scope }),
+            in_doubt_up_to: wiring.committed_seq,
             backlog: Backlog::new(wiring.store.clone(), wiring.name.clone(), committed.clone()),
-            cells: Arc::new(Cells::new(wiring.store.clone(), wiring.name.clone())),
+            cells,
             wiring,
             committed,
             stats,
@@ -295,6 +307,9 @@ impl Run {
         let Some(halt) = &mut self.halt else { return };
         let committed = self.mark == self.committed.mark() && self.backlog.is_committed();
         if committed && (self.running.is_empty() || halt.began.elapsed() >= HALT_GRACE) {
+            if !self.running.is_empty() {
+                self.in_doubt_up_to = self.in_doubt_up_to.max(self.last_started);
+            }
             self.running.clear();
             halt.reached = true;
             halt.replies.drain(..).for_each(|reply| _ = reply.send(self.judge.suspects()));

@@ -3,13 +3,14 @@
 use std::{borrow::Cow, collections::BTreeMap, fmt};
 
 use anyhow::{Context, Result, anyhow, ensure};
+use base64::prelude::*;
 use serde::{
     Deserialize, Deserializer,
     de::{MapAccess, Visitor},
 };
 use serde_json::value::RawValue;
 
-use crate::event::describe_json_error;
+use crate::event::{check_data, describe_json_error};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -86,6 +87,28 @@ impl<'a> Fields<'a> {
             true => anyhow!("an event is a JSON object, but this begins {:.30}", json.trim_start()),
             false => anyhow!(describe_json_error(&error)),
         })
+    }
+
+    /// If this is a CloudEvent, gives its attributes their meanings. Returns its `data_base64`, as JSON.
+    pub(super) fn adopt_cloud_event(&mut self) -> Result<Option<String>> {
+        let has =
+            |fields: &Self, field| fields.0.iter().any(|entry| entry.means.is_some_and(|(means, _)| means == field));
+        if has(self, Field::EventId) || !self.0.iter().any(|entry| entry.name == "specversion") {
+            return Ok(None);
+        }
+        for (name, field) in
+            [("type", Field::EventId), ("id", Field::Uid), ("partitionkey", Field::Key), ("subject", Field::Key)]
+        {
+            if !has(self, field) {
+                let named = self.0.iter_mut().filter(|entry| entry.name == name && entry.value.get() != r#""""#);
+                named.for_each(|entry| entry.means = Some((field, false)));
+            }
+        }
+        let Some(entry) = self.0.extract_if(.., |entry| entry.name == "data_base64").next() else { return Ok(None) };
+        let bytes = BASE64_STANDARD.decode(&*scalar(entry.value)?).context("data_base64 is not Base64")?;
+        // What is not JSON stays as it came: a string of Base64.
+        let json = String::from_utf8(bytes).ok().filter(|json| check_data(json).is_ok());
+        Ok(Some(json.unwrap_or_else(|| entry.value.get().to_owned())))
     }
 
     /// Removes a field under all its names, which must agree.

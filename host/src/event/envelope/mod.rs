@@ -2,6 +2,7 @@
 //!
 //! `data` passes through byte for byte, and a refusal names its cause.
 
+mod bare;
 mod fields;
 #[cfg(test)]
 mod tests;
@@ -14,7 +15,7 @@ use serde_json::value::RawValue;
 pub use self::fields::FieldNames;
 use self::fields::{Field, Fields, scalar};
 use super::{
-    Body, Cascade, Catalogue, Event, EventId, MAX_NAME_BYTES, Name, TooLarge, check_data, describe_json_error,
+    Body, Cascade, Catalogue, Event, EventId, MAX_NAME_BYTES, Name, Route, TooLarge, describe_json_error,
     json::check_nesting, new_uid, parse_time,
 };
 
@@ -33,6 +34,17 @@ pub struct Decoded {
     pub deliver_at_ms: Option<i64>,
     /// The producer gave no uid, so a second delivery cannot be recognised.
     pub anonymous: bool,
+}
+
+/// What is known of an event from outside its JSON.
+#[derive(Clone, Copy, Default)]
+struct Given<'a> {
+    /// From its routing key, which outranks the envelope.
+    id: Option<EventId>,
+    /// The message id.
+    uid: Option<&'a str>,
+    /// A Java bean with no `data` of its own is the data.
+    is_bean: bool,
 }
 
 /// Why a body of many events was refused.
@@ -58,28 +70,31 @@ impl Envelope {
         if self.catalogue.system_exchange.as_ref() == Some(&body.exchange) {
             return self.decode_system(body, arrival_ms);
         }
-        let text = body.text(self.max_event_bytes, "event")?;
-        self.decode_text(&text, body.message_id.as_deref(), arrival_ms)
-    }
-
-    /// Reads a system event: any JSON, whose key is its routing key.
-    pub fn decode_system(&self, body: &Body, arrival_ms: i64) -> Result<Decoded> {
-        let data = body.text(self.max_event_bytes, "event")?.into_owned();
-        check_data(&data)?;
-        let name = |field, text: Option<&str>| text.filter(|text| !text.is_empty()).map(|text| bounded(field, text));
-        let uid = name(Field::Uid, body.message_id.as_deref()).transpose()?;
-        let tenant = name(Field::Tenant, body.header("tenant")).transpose()?.unwrap_or_default();
-        let key = name(Field::Key, Some(&body.routing_key)).transpose()?;
-        let (anonymous, uid) = (uid.is_none(), uid.unwrap_or_else(new_uid));
-        let event = Event { uid, time_ms: arrival_ms, ..Event::new(EventId::SYSTEM, tenant, key, data) };
-        Ok(Decoded { event, deliver_at_ms: None, anonymous })
+        let route = self.catalogue.route_of(body);
+        let mut decoded = match route {
+            Some(Route { id, bare: Some(places), .. }) => self.decode_bare(body, *id, places, arrival_ms)?,
+            _ => {
+                let (text, is_bean) = body.text(self.max_event_bytes, "event")?;
+                let given = Given { id: route.map(|route| route.id), uid: body.message_id.as_deref(), is_bean };
+                let unbound =
+                    route.is_none() && self.catalogue.bound(&body.queue).any(|route| route.exchange == body.exchange);
+                self.decode_envelope(&text, given, arrival_ms).map_err(|error| match unbound {
+                    true => error.context(format!("no module binds the routing key {}", body.routing_key)),
+                    false => error,
+                })?
+            }
+        };
+        if route.is_some() {
+            decoded.event.set_meta("routing_key", body.routing_key.to_string());
+        }
+        Ok(decoded)
     }
 
     /// Reads a request that holds one event, an array or JSON Lines.
     pub fn decode_many(&self, body: &Body, max_bytes: usize, arrival_ms: i64) -> Result<Vec<Decoded>, Misread> {
         let whole = |cause| Misread { index_and_line: None, cause };
         let invalid = |error| whole(anyhow!(describe_json_error(&error)));
-        let text = body.text(max_bytes, "request").map_err(whole)?;
+        let (text, is_bean) = body.text(max_bytes, "request").map_err(whole)?;
 
         let mut events = Vec::new();
         let mut add = |json: &RawValue| {
@@ -89,11 +104,13 @@ impl Envelope {
                     TooLarge(format!("a request may hold {MAX_EVENTS_A_REQUEST} events at most")).into(),
                 ));
             }
-            events.push(self.decode_text(json, None, arrival_ms).map_err(|cause| {
-                let before = &text[..json.as_ptr().addr() - text.as_ptr().addr()];
-                let line = 1 + before.matches('\n').count();
-                Misread { index_and_line: Some((events.len(), line)), cause }
-            })?);
+            events.push(self.decode_envelope(json, Given { is_bean, ..Given::default() }, arrival_ms).map_err(
+                |cause| {
+                    let before = &text[..json.as_ptr().addr() - text.as_ptr().addr()];
+                    let line = 1 + before.matches('\n').count();
+                    Misread { index_and_line: Some((events.len(), line)), cause }
+                },
+            )?);
             Ok(())
         };
         for value in serde_json::Deserializer::from_str(&text).into_iter::<&RawValue>() {
@@ -110,18 +127,25 @@ impl Envelope {
         Ok(events)
     }
 
-    pub fn decode_text(&self, json: &str, message_id: Option<&str>, arrival_ms: i64) -> Result<Decoded> {
+    pub fn decode_text(&self, json: &str, arrival_ms: i64) -> Result<Decoded> {
+        self.decode_envelope(json, Given::default(), arrival_ms)
+    }
+
+    fn decode_envelope(&self, json: &str, given: Given, arrival_ms: i64) -> Result<Decoded> {
         TooLarge::check("event", json.len(), self.max_event_bytes)?;
         let mut fields = Fields::parse(json, &self.names)?;
+        let encoded_data = fields.adopt_cloud_event()?;
 
         let id =
-            fields.take(Field::EventId, |raw| self.catalogue.resolve(&scalar(raw)?))?.context("event_id is missing")?;
+            fields.take(Field::EventId, |raw| given.id.map_or_else(|| self.catalogue.resolve(&scalar(raw)?), Ok))?;
+        let id = id.or(given.id).context("event_id is missing")?;
         let uid = fields.take(Field::Uid, |raw| name(Field::Uid, raw))?;
-        let uid = uid.or(message_id.filter(|id| !id.is_empty()).map(Name::from));
+        let uid = uid.or(given.uid.filter(|id| !id.is_empty()).map(Name::from));
         let tenant = fields.take(Field::Tenant, |raw| name(Field::Tenant, raw))?.unwrap_or_default();
         let key = fields.take(Field::Key, |raw| name(Field::Key, raw))?;
         let time = fields.take(Field::Time, scalar)?;
-        let data = fields.take(Field::Data, data)?.unwrap_or_else(|| "null".to_owned());
+        let data = fields.take(Field::Data, data)?.or(encoded_data);
+        let data = data.unwrap_or_else(|| if given.is_bean { json } else { "null" }.to_owned());
         let deliver_at_ms = fields.take(Field::DeliverAt, |raw| {
             parse_time(&scalar(raw)?).ok_or_else(|| {
                 anyhow!("deliver_at {:.60} is not RFC 3339 with a zone, or epoch seconds or milliseconds", raw.get())

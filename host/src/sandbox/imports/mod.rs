@@ -5,6 +5,8 @@ mod bus;
 mod host;
 mod http;
 mod mail;
+pub(super) mod redis;
+mod sql;
 mod state;
 mod timers;
 mod wasi;
@@ -23,7 +25,7 @@ use wasmtime::{
 
 pub use self::timers::timer_cell;
 use self::wasi::Wasi;
-use super::{Cells, Effects, Grants, log::Log, memory::Memory, meter::Meter, verdict::Stop, wit};
+use super::{Cells, Effects, Grants, Transactions, log::Log, memory::Memory, meter::Meter, verdict::Stop, wit};
 use crate::{
     event::{Event, MAX_NAME_BYTES, Name, check_data, now_ms},
     store::{Cell, CellKind},
@@ -37,6 +39,8 @@ pub(super) struct Guest {
     pub log: Arc<Mutex<Log>>,
     /// The event being handled.
     pub event: Option<Arc<Event>>,
+    pub transactions: Transactions,
+    meter: Arc<Meter>,
     effects: Effects,
     /// They join the effects when the call ends.
     writes: HashMap<Cell, Option<Bytes>>,
@@ -57,7 +61,7 @@ impl wit::types::Host for Guest {}
 
 impl Guest {
     pub(super) fn new(grants: Arc<Grants>, cells: Arc<Cells>, meter: Arc<Meter>) -> Self {
-        let memory = Memory::new(grants.account.clone(), meter, grants.config.memory.0 as usize);
+        let memory = Memory::new(grants.account.clone(), meter.clone(), grants.config.memory.0 as usize);
         let log = Arc::new(Mutex::new(Log::new(grants.name.clone())));
         Self {
             grants,
@@ -65,6 +69,8 @@ impl Guest {
             memory,
             log,
             event: None,
+            transactions: Transactions::default(),
+            meter,
             effects: Effects::default(),
             writes: HashMap::default(),
             opened: HashMap::default(),

@@ -38,6 +38,7 @@ const PAGE_BYTES: usize = 4 << 20;
 pub struct Store(Arc<Shared>);
 
 struct Shared {
+    id: u64,
     folder: PathBuf,
     readers: Mutex<Vec<Connection>>,
     uids: Uids,
@@ -89,18 +90,28 @@ impl Store {
              PRAGMA wal_autocheckpoint = 4000; PRAGMA foreign_keys = ON;",
         )?;
         schema::migrate(&mut db)?;
-        let (commit_number, last_seq, clock_ms) =
-            db.query_one("SELECT * FROM progress", [], |row| Ok((number(row, 0)?, number(row, 1)?, row.get(2)?)))?;
+        let progress = |row: &Row| Ok((number(row, 0)?, number(row, 1)?, number(row, 2)?, row.get(3)?));
+        let (id, commit_number, last_seq, clock_ms) = db.query_one("SELECT * FROM progress", [], progress)?;
 
         let uids = Uids::load(&db, clock_ms, retention.dedup.ms())?;
         let (cells, checkpointer) = (CellLog::load(&db)?, Checkpointer::start(&folder.join(FILE))?);
-        let store =
-            Self(Arc::new(Shared { folder: folder.to_owned(), readers: Mutex::default(), uids, cells, _lock: lock }));
+        let store = Self(Arc::new(Shared {
+            id,
+            folder: folder.to_owned(),
+            readers: Mutex::default(),
+            uids,
+            cells,
+            _lock: lock,
+        }));
         let clock_read = Instant::now();
         Ok((
             store.clone(),
             Writer { db, checkpointer, store, retention, budget_bytes, commit_number, last_seq, clock_ms, clock_read },
         ))
+    }
+
+    pub fn id(&self) -> u64 {
+        self.0.id
     }
 
     /// Runs a read from async code.

@@ -52,6 +52,13 @@ impl Store {
         })
     }
 
+    pub fn first_waiting(&self, plugin: &str) -> Result<Option<Seq>> {
+        self.read(|db| {
+            let mut query = db.prepare_cached("SELECT min(seq) FROM waiting WHERE plugin = ?")?;
+            Ok(query.query_one([plugin], |row| row.get::<_, Option<i64>>(0))?.map(i64::cast_unsigned))
+        })
+    }
+
     /// `None` if it is no longer waiting.
     pub fn waiting_job(&self, seq: Seq) -> Result<Option<Job>> {
         self.read(|db| {

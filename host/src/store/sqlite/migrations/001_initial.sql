@@ -2,12 +2,14 @@
 -- An absent plugin, tenant or key is ''.
 
 CREATE TABLE progress (
+    -- Tells this store's rows from another's in a plugin's database.
+    store_id      INTEGER NOT NULL,
     commit_number INTEGER NOT NULL,
     last_seq      INTEGER NOT NULL,
     -- Runs only while intake is up. The dedup window is measured on it.
     clock_ms      INTEGER NOT NULL
 ) STRICT;
-INSERT INTO progress VALUES (0, 0, 0);
+INSERT INTO progress VALUES (random(), 0, 0, 0);
 
 CREATE TABLE counts (
     plugin TEXT NOT NULL,

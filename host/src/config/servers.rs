@@ -1,0 +1,166 @@
+//! The servers that plugins may be granted: `[sql.NAME]`, `[redis.NAME]` and `allow_mail`.
+//!
+//! Their URLs hold passwords, so nothing prints one. SQL and mail need TLS on any host but loopback, unless the URL says no.
+
+use std::{net::IpAddr, num::NonZeroUsize, path::PathBuf};
+
+use anyhow::{Context, Error, Result, anyhow, bail, ensure};
+use lettre::{AsyncSmtpTransport, Tokio1Executor, message::Mailbox};
+use reqwest::Url;
+use serde::Deserialize;
+
+fn is_local(url: &Url) -> bool {
+    let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
+    let is_socket = host.is_empty() || host.starts_with("%2F");
+    is_socket || host == "localhost" || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback())
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Dialect {
+    Postgres,
+    MySql,
+}
+
+#[derive(Clone, PartialEq, Deserialize)]
+#[serde(try_from = "String")]
+pub struct DatabaseUrl {
+    pub dialect: Dialect,
+    /// As the driver takes it, with nothing about TLS.
+    pub url: Url,
+    pub tls: bool,
+    /// PEM certificates to trust, beside the usual ones.
+    pub ca_file: Option<PathBuf>,
+}
+
+impl TryFrom<String> for DatabaseUrl {
+    type Error = Error;
+
+    fn try_from(text: String) -> Result<Self> {
+        const FORM: &str = "a database's URL is postgres://user:password@host/name, or the same with mysql://";
+        let mut url = Url::parse(&text.replacen("mariadb://", "mysql://", 1)).ok().context(FORM)?;
+        let dialect = match url.scheme() {
+            "postgres" | "postgresql" => Dialect::Postgres,
+            "mysql" => Dialect::MySql,
+            _ => bail!(FORM),
+        };
+        let (mut tls, mut ca_file, mut others) = (!is_local(&url), None, Vec::new());
+        for (pair, (name, value)) in url.query().unwrap_or_default().split('&').zip(url.query_pairs()) {
+            match (&*name, &*value) {
+                ("sslmode", "disable") => tls = false,
+                ("sslmode", "require" | "verify-full") => tls = true,
+                ("sslmode", _) => bail!("sslmode is disable or require, which also verifies the server"),
+                ("sslrootcert", path) => ca_file = Some(path.into()),
+                _ => others.push(pair.to_owned()),
+            }
+        }
+        url.set_query(Some(others.join("&")).filter(|query| !query.is_empty()).as_deref());
+        match dialect {
+            Dialect::Postgres => drop(url.as_str().parse::<tokio_postgres::Config>()?),
+            Dialect::MySql => drop(mysql_async::Opts::from_url(url.as_str())?),
+        }
+        Ok(Self { dialect, url, tls, ca_file })
+    }
+}
+
+#[derive(Clone, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Database {
+    pub url: DatabaseUrl,
+    /// The connections that each plugin may have.
+    #[serde(default = "default_pool")]
+    pub pool: NonZeroUsize,
+    #[serde(default = "default_max_rows")]
+    pub max_rows: usize,
+    /// Whether a call's transaction also records the call.
+    #[serde(default = "yes")]
+    pub record: bool,
+    /// The table that producers put events into.
+    pub outbox: Option<TableName>,
+}
+
+fn default_pool() -> NonZeroUsize {
+    const { NonZeroUsize::new(16).unwrap() }
+}
+
+fn default_max_rows() -> usize {
+    10_000
+}
+
+fn yes() -> bool {
+    true
+}
+
+/// Safe to write into a statement.
+#[derive(Clone, PartialEq, Deserialize)]
+#[serde(try_from = "String")]
+pub struct TableName(pub String);
+
+impl TryFrom<String> for TableName {
+    type Error = Error;
+
+    fn try_from(name: String) -> Result<Self> {
+        let plain = |part: &str| !part.is_empty() && part.chars().all(|c| c.is_alphanumeric() || c == '_');
+        ensure!(name.split('.').all(plain), "outbox takes a table's name, such as \"andon_outbox\"");
+        Ok(Self(name))
+    }
+}
+
+#[derive(Clone, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Redis {
+    pub url: RedisUrl,
+}
+
+#[derive(Clone, PartialEq, Deserialize)]
+#[serde(try_from = "String")]
+pub struct RedisUrl(pub String);
+
+impl TryFrom<String> for RedisUrl {
+    type Error = Error;
+
+    fn try_from(url: String) -> Result<Self> {
+        redis::Client::open(&*url)
+            .ok()
+            .context("a Redis URL is redis://:password@host:6379/0, or rediss:// for TLS")?;
+        Ok(Self(url))
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct WrittenMail {
+    url: String,
+    from: String,
+}
+
+#[derive(Clone, PartialEq, Deserialize)]
+#[serde(try_from = "WrittenMail")]
+pub struct Mail {
+    url: Url,
+    pub from: Mailbox,
+}
+
+impl TryFrom<WrittenMail> for Mail {
+    type Error = Error;
+
+    fn try_from(WrittenMail { url, from }: WrittenMail) -> Result<Self> {
+        let mut url = Url::parse(&url).ok().context(MAIL_FORM)?;
+        // lettre would send a password over plain `smtp://` in the clear.
+        match url.query() {
+            None if url.scheme() == "smtp" && !is_local(&url) => url.set_query(Some("tls=required")),
+            Some("tls=none") => url.set_query(None),
+            _ => {}
+        }
+        let from = from.parse().map_err(|error| anyhow!("allow_mail.from is not an address: {error}"))?;
+        let mail = Self { url, from };
+        mail.transport().map(|_| mail)
+    }
+}
+
+const MAIL_FORM: &str = "allow_mail.url is not of the form smtps://user:password@host or smtp://user:password@host:587";
+
+impl Mail {
+    pub fn transport(&self) -> Result<AsyncSmtpTransport<Tokio1Executor>> {
+        Ok(AsyncSmtpTransport::<Tokio1Executor>::from_url(self.url.as_str()).ok().context(MAIL_FORM)?.build())
+    }
+}

@@ -1,0 +1,25 @@
+//! Commands on the keys in the plugin's `allow_redis`.
+//!
+//! They happen at once, and again if the event is retried: prefer `SET` and `DEL` to `INCR`.
+
+pub use crate::wit::andon::plugin::redis::Reply;
+use crate::{Context, Result, imports, retry, wit::andon::plugin::redis::Error};
+
+impl Context {
+    /// Runs one command, such as `["DEL", "profile:7"]`. Any failure asks for a retry.
+    pub fn redis(&mut self, server: &str, words: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Result<Reply> {
+        let words: Vec<_> = words.into_iter().map(|word| word.as_ref().to_vec()).collect();
+        imports::redis::command(server, &words).or_else(|(Error::Denied(reason) | Error::Failed(reason))| retry(reason))
+    }
+}
+
+impl Reply {
+    /// `None` for nil, for a list, and for bytes that are not UTF-8.
+    pub fn text(&self) -> Option<String> {
+        match self {
+            Self::Integer(number) => Some(number.to_string()),
+            Self::Bytes(bytes) => String::from_utf8(bytes.clone()).ok(),
+            Self::Nil | Self::Items(_) => None,
+        }
+    }
+}
