@@ -22,27 +22,15 @@ conda_env() {
     echo "$folder"
 }
 
-# Runs cargo with a toolchain that has the WebAssembly target.
-wasm_cargo() {
-    if [[ -d $(rustc --print target-libdir --target $WASM) ]]; then
-        cargo "$@"
-    elif command -v micromamba >/dev/null; then
-        local rust
-        rust=$(conda_env rust-1.96.0 rust=1.96.0 rust-std-$WASM=1.96.0) || return
-        PATH=$rust/bin:$PATH cargo "$@"
-    else
-        rustup target add $WASM && cargo "$@"
-    fi
-}
-
 # Builds the plugins among these crate folders, and puts each into the folder $1 as NAME.wasm.
 build_plugins() {
-    local into=$1 crate crates=()
+    local into=$1 crate crates=() rust
+    rust=$(wasm_rust) || return
     shift
     for crate; do
         if grep -q cdylib "$crate/Cargo.toml"; then crates+=("$(basename "$crate")"); fi
     done
-    wasm_cargo build --quiet --locked --profile plugin --target $WASM --target-dir "$TARGET/wasm" \
+    PATH=$rust/bin:$PATH cargo build --quiet --locked --profile plugin --target $WASM --target-dir "$TARGET/wasm" \
         "${crates[@]/#/--package=}" ${FEATURES:+--features "$FEATURES"} || return
     mkdir -p "$into"
     for crate in "${crates[@]}"; do
@@ -56,18 +44,60 @@ rabbitmq() {
 }
 
 python_tools() {
-    conda_env python-3.12 python=3.12 pip pika
+    local folder
+    folder=$(conda_env python-3.12 python=3.12 pip pika) || return
+    if ! cmp -s tests/requirements.txt "$folder/requirements.txt"; then
+        "$folder/bin/pip" install --quiet --requirement tests/requirements.txt >&2 || return
+        cp tests/requirements.txt "$folder"
+    fi
+    echo "$folder"
+}
+
+# Node, with its packages in tools/node_modules.
+node_tools() {
+    local folder packages=(@bytecodealliance/jco@1.42 typescript@7.1 playwright-core@1.66 amqplib@2.4.4)
+    folder=$(conda_env node-22 nodejs=22) || return
+    if [[ $(cat "$folder/packages" 2>/dev/null) != "${packages[*]}" ]]; then
+        PATH=$folder/bin:$PATH npm install --silent --prefix "$folder/tools" "${packages[@]}" >&2 || return
+        echo "${packages[*]}" >"$folder/packages"
+    fi
+    echo "$folder"
+}
+
+browser() {
+    command -v chromium || command -v chromium-browser || command -v google-chrome && return
+    if ((EUID != 0)); then
+        echo "the dashboard's test needs Chromium: install it, or name a browser in ANDON_TEST_BROWSER" >&2
+        return 1
+    fi
+    { apt-get update -qq && apt-get install -y -qq chromium; } >&2 && command -v chromium
+}
+
+# Prints the folder of a Rust toolchain that has the WebAssembly target.
+wasm_rust() {
+    if [[ -d $(rustc --print target-libdir --target $WASM) ]]; then
+        rustc --print sysroot
+    elif command -v micromamba >/dev/null; then
+        conda_env rust-1.96.0 rust=1.96.0 rust-std-$WASM=1.96.0
+    else
+        rustup target add $WASM >&2 && rustc --print sysroot
+    fi
 }
 
 # Builds the host ($1: debug or release) and the plugins, and tells tests/rig where everything is.
 prepare_rig() {
     export ANDON_TEST_BIN=$TARGET/$1/andon ANDON_TEST_PLUGINS=$TARGET/plugins ANDON_TEST_RABBITMQ ANDON_TEST_PYTHON
-    export ANDON_TEST_MAILPIT ANDON_TEST_SERVERS ANDON_TEST_JAVA
+    export ANDON_TEST_MAILPIT ANDON_TEST_SERVERS ANDON_TEST_JAVA ANDON_TEST_NODE ANDON_TEST_RUST ANDON_TEST_BROWSER
+    export ANDON_TEST_PROMETHEUS PYTHONDONTWRITEBYTECODE=1
     ANDON_TEST_RABBITMQ=${ANDON_TEST_RABBITMQ:-$(rabbitmq 4.2.5)}
     ANDON_TEST_PYTHON=$(python_tools)/bin/python
     ANDON_TEST_SERVERS=$(conda_env servers postgresql=18 mysql-server=9 redis-server=8)
     ANDON_TEST_JAVA=$(command -v javac >/dev/null && command -v java || echo "$(conda_env java openjdk)/bin/java")
     ANDON_TEST_MAILPIT=$(conda_env mailpit mailpit=1)
+    ANDON_TEST_NODE=$(node_tools)
+    ANDON_TEST_RUST=$(wasm_rust)
+    ANDON_TEST_BROWSER=${ANDON_TEST_BROWSER:-$(browser)}
+    ANDON_TEST_PROMETHEUS=$(conda_env prometheus prometheus)
     build_plugins "$ANDON_TEST_PLUGINS" plugins/*/ tests/guests/*/
     cargo build --workspace --locked --bins --profile "${1/debug/dev}"
 }

@@ -19,7 +19,7 @@ use crate::{
     pipeline::{Batch, Pipeline},
     reload::{ConfigFile, Plugins},
     sandbox::Sandbox,
-    schedules,
+    schedules, spans,
     store::Store,
     troubles,
 };
@@ -57,6 +57,7 @@ pub async fn run(source: Source) -> Result<()> {
     let listener =
         TcpListener::bind(config.listen).await.with_context(|| format!("cannot listen on {}", config.listen))?;
 
+    spans::export(&config.telemetry, &config.service)?;
     let pipeline = Pipeline::start(store, writer, config_file.subscribe())?;
     let sandbox = Sandbox::new(config.limits.memory.0 as usize, Some(config.store.join("cache")))?;
     let host = Arc::new(Host {

@@ -4,6 +4,7 @@
 
 mod allocator;
 mod api;
+mod author;
 mod broker;
 pub mod cli;
 mod config;
@@ -15,8 +16,10 @@ mod pipeline;
 mod printable;
 mod reload;
 mod replay;
+mod report;
 mod sandbox;
 mod schedules;
+mod spans;
 mod sql;
 mod store;
 mod throttle;

@@ -62,5 +62,5 @@ pub mod prelude {
 
 #[doc(hidden)]
 pub mod wit {
-    wit_bindgen::generate!({ path: "../wit", pub_export_macro: true, additional_derives: [PartialEq], default_bindings_module: "andon_sdk::wit" });
+    wit_bindgen::generate!({ pub_export_macro: true, additional_derives: [PartialEq], default_bindings_module: "andon_sdk::wit" });
 }

@@ -119,7 +119,7 @@ pub async fn replace() {
 }
 
 pub async fn python() {
-    let rig = Rig::setup().file("python", wasm::built("python")).start().await;
+    let rig = Rig::setup().file("python", Desk::tour("python").await).start().await;
     let mut count = 0;
     let [ready_ms] = medians(async || {
         rig.stop().await;
@@ -128,7 +128,7 @@ pub async fn python() {
         rig.expect("done", event("k", 1)).await;
         let ready_ms = ms(began.elapsed());
         count += 1;
-        assert_eq!(rig.state("python", "k", "count").await, count);
+        assert_eq!(rig.state("python", "k", "tally").await["count"], count);
         table::note_memory(&rig);
         [ready_ms]
     })

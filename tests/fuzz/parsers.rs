@@ -31,7 +31,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
             assert_eq!(many.unwrap().len(), 1);
 
             let roomy = Envelope { max_event_bytes: usize::MAX, ..envelope.clone() };
-            let mut again = roomy.decode_text(&envelope.encode(&one.event), 7).unwrap().event;
+            let mut again = roomy.decode_text(&envelope.encode(&one.event), None, 7).unwrap().event;
             let mut event = one.event;
             event.meta.sort();
             again.meta.sort();

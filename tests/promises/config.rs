@@ -61,6 +61,7 @@ async fn check_says_why_a_file_would_not_load() {
         (wasm::built("counter")[..5000].to_vec(), "not whole, valid WebAssembly"),
         (b"\0asm\x01\0\0\0".to_vec(), "does not export andon:plugin/handler"),
         (wasm::importing("__wbindgen_placeholder__", "describe"), "pulled in wasm-bindgen"),
+        (wasm::for_contract("counter", "0.7.0"), "built for version 0.7.0 of plugin.wit"),
         (wasm::importing("wasi_snapshot_preview1", "sched_yield"), "built for WASI 0.1"),
         (wasm::importing("env", "now"), "it imports env::now, which Andon does not provide"),
     ];

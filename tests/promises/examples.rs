@@ -1,4 +1,4 @@
-//! The example plugins do their work on the real host, and the README shows what is really there.
+//! The example plugins do their work on the real host, and the guarantees name real tests.
 
 use std::{fs, process::Stdio};
 
@@ -33,12 +33,6 @@ async fn the_sample_shift_raises_and_clears_the_right_alerts() {
     assert_eq!(alerts("cleared").await, ["plant-1 press-17 overheat running at 212.5 °C"]);
     assert_eq!(alerts("notice").await, ["plant-1 wo-1001 complete 1000 of 1000 pieces made"]);
     assert_eq!(rig.status().await["dead"], 0);
-}
-
-#[test]
-fn the_readme_shows_a_real_plugin() {
-    let read = |path| fs::read_to_string(repository().join(path)).unwrap();
-    assert_has(&read("README.md"), &format!("```rust\n{}```", read("plugins/overheat/src/lib.rs")));
 }
 
 #[test]

@@ -2,18 +2,22 @@
 
 mod alerts;
 mod api;
+mod authors;
 mod breaker;
 mod broker;
 mod channels;
 mod chaos;
 mod cli;
 mod config;
+mod dashboard;
 mod dead_letters;
 mod effects;
 mod envelope;
 mod examples;
 mod foreign;
 mod isolation;
+mod metrics;
+mod openapi;
 mod order;
 mod redis;
 mod reload;
@@ -24,6 +28,7 @@ mod sql;
 mod store;
 mod switches;
 mod system;
+mod traces;
 
 use rig::*;
 

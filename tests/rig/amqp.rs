@@ -108,8 +108,12 @@ impl Amqp {
 
     /// Declares a queue, and binds it to an exchange.
     pub async fn listen(&self, queue: &str, exchange: &str, key: &str) {
-        self.declare_exchange(exchange).await;
         self.declare(queue, serde_json::json!({})).await;
+        self.bind(queue, exchange, key).await;
+    }
+
+    pub async fn bind(&self, queue: &str, exchange: &str, key: &str) {
+        self.declare_exchange(exchange).await;
         let (queue, exchange) = (self.queue(queue).into(), self.queue(exchange).into());
         self.channel.queue_bind(queue, exchange, key.into(), Default::default(), FieldTable::default()).await.unwrap();
     }

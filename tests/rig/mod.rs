@@ -3,6 +3,7 @@
 //! `scripts/test` builds and installs what it needs. Anything that goes wrong here is a panic.
 
 mod amqp;
+mod desk;
 mod host;
 mod mail;
 mod proxy;
@@ -22,6 +23,7 @@ use std::{
 };
 
 pub use amqp::{Amqp, Message};
+pub use desk::Desk;
 pub use host::{Answer, Output, Rig, Setup};
 pub use mail::Mailpit;
 pub use proxy::Proxy;

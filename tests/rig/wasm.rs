@@ -15,6 +15,17 @@ pub fn edition(name: &str, number: u64) -> Vec<u8> {
     [built(name), section(0, &sized(number.to_string().as_bytes()))].concat()
 }
 
+/// The plugin as if it had been built for another version of the contract.
+pub fn for_contract(name: &str, version: &str) -> Vec<u8> {
+    let mut wasm = component(name);
+    for at in 0..wasm.len() {
+        if wasm[at..].starts_with(b"@0.1.0") {
+            wasm[at + 1..][..5].copy_from_slice(version.as_bytes());
+        }
+    }
+    wasm
+}
+
 /// The plugin as a ready-made component.
 pub fn component(name: &str) -> Vec<u8> {
     wit_component::ComponentEncoder::default().module(&built(name)).unwrap().encode().unwrap()

@@ -141,6 +141,12 @@ pub(super) async fn list(State(host): App, Query(choice): Query<Choice>) -> Answ
     Ok(Json(list.await?))
 }
 
+pub(super) async fn groups(State(host): App) -> Answer<List<Value>> {
+    let counts = host.pipeline.store.blocking(|store| store.counts()).await?;
+    let group = |(plugin, cause, count)| json!({ "plugin": plugin, "cause": cause, "count": count });
+    Ok(Json(List { items: counts.dead_groups().map(group).collect(), next: None }))
+}
+
 pub(super) async fn show(State(host): App, id: Result<Path<Seq>, PathRejection>) -> Answer<DeadDetail> {
     let Path(id) = id?;
     let found = host.pipeline.store.blocking(move |store| store.dead_letter(id)).await?;
@@ -171,7 +177,7 @@ pub(super) async fn replay(State(host): App, Ask(choice): Ask<Choice>) -> Answer
         return Err(Refusal::bad("a corrected event replaces one dead letter: give exactly one id"));
     }
     let corrected =
-        choice.event.as_ref().map(|json| host.config().envelope.decode_text(json.get(), now_ms())).transpose();
+        choice.event.as_ref().map(|json| host.config().envelope.decode_text(json.get(), None, now_ms())).transpose();
     let corrected = corrected.context("the corrected event").map_err(Refusal::bad)?.map(Box::new);
     let action = Action::Replay { rate: choice.rate.unwrap_or(DEFAULT_RATE), corrected };
     act(host, choice, action, "replayed").await

@@ -4,6 +4,8 @@ mod alerts;
 mod audit;
 mod dead;
 mod guard;
+mod metrics;
+mod pages;
 mod plugins;
 mod publish;
 mod reply;
@@ -24,6 +26,7 @@ use axum::{
 use tokio::net::TcpListener;
 
 use self::reply::Refusal;
+pub use self::reply::shown;
 use crate::host::Host;
 
 type App = axum::extract::State<Arc<Host>>;
@@ -42,11 +45,13 @@ pub async fn serve(listener: TcpListener, host: Arc<Host>) {
         .route("/v1/switches", get(switches::list).post(switches::flip))
         .route("/v1/audit", get(audit::list))
         .route("/v1/dead", get(dead::list))
+        .route("/v1/dead/groups", get(dead::groups))
         .route("/v1/dead/{id}", get(dead::show))
         .route("/v1/dead/replay", post(dead::replay))
         .route("/v1/dead/discard", post(dead::discard))
         .route("/v1/plugins", get(plugins::list))
         .route("/v1/plugins/{name}/{order}", post(plugins::order))
+        .route("/metrics", get(metrics::metrics))
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(reports::ready))
         .fallback(async || Refusal::new(StatusCode::NOT_FOUND, "there is nothing at this path"))
@@ -55,6 +60,7 @@ pub async fn serve(listener: TcpListener, host: Arc<Host>) {
         })
         .layer(DefaultBodyLimit::max(host.config().limits.request.0 as usize))
         .layer(middleware::from_fn_with_state(host.clone(), guard::guard))
+        .merge(pages::routes())
         .with_state(host.clone());
     let listener = listener.tap_io(|socket| _ = socket.set_nodelay(true));
     // It retries whatever it cannot accept, and so never fails.

@@ -1,11 +1,14 @@
 //! `/v1/plugins`: what each plugin is doing, and an operator's orders to it.
 
+use std::collections::BTreeMap;
+
 use axum::{
     Json,
     extract::{Path, State, rejection::PathRejection},
     http::StatusCode,
 };
 use serde::Serialize;
+use serde_json::{Value, json};
 
 use super::{
     App, Refusal,
@@ -13,9 +16,10 @@ use super::{
     reply::{Answer, Ask, List},
 };
 use crate::{
+    dispatch::Stats,
     event::Name,
-    host::Host,
-    reload::{PluginOrder, Status},
+    reload::{CallLimits, PluginOrder, Status},
+    report::HostReport,
     store::{Count, Counts},
 };
 
@@ -31,19 +35,30 @@ pub(super) struct PluginItem {
     subscriptions: Vec<String>,
     previous: Option<String>,
     error: Option<String>,
+    limits: Option<CallLimits>,
+    /// Against those limits, since the host started.
+    used: Value,
+    calls: BTreeMap<&'static str, u64>,
 }
 
-pub(super) fn items(host: &Host, counts: &Counts) -> Vec<PluginItem> {
-    let items = host.plugins.views().into_iter().map(|(name, view)| PluginItem {
+pub(super) fn items(report: HostReport, counts: &Counts) -> Vec<PluginItem> {
+    let items = report.plugins.into_iter().map(|(name, (view, stats))| PluginItem {
         version: view.version.map(|version| version.to_string()),
         label: view.label,
         status: view.status,
         done: counts.of(&name, Count::Done),
         waiting: counts.of(&name, Count::Waiting),
-        dead: counts.of(&name, Count::Dead),
+        dead: counts.dead(&name),
         subscriptions: view.subscriptions.iter().map(ToString::to_string).collect(),
         previous: view.previous.map(|version| version.to_string()),
         error: view.error,
+        limits: view.limits,
+        used: json!({
+            "longest_call_ms": stats.longest_call_us as f64 / 1000.0,
+            "largest_instance_bytes": stats.largest_instance_bytes,
+            "running": stats.running,
+        }),
+        calls: Stats::OUTCOMES.into_iter().zip(stats.calls).collect(),
         name,
     });
     items.collect()
@@ -51,7 +66,7 @@ pub(super) fn items(host: &Host, counts: &Counts) -> Vec<PluginItem> {
 
 pub(super) async fn list(State(host): App) -> Answer<List<PluginItem>> {
     let counts = host.pipeline.store.blocking(|store| store.counts()).await?;
-    Ok(Json(List { items: items(&host, &counts), next: None }))
+    Ok(Json(List { items: items(host.report(), &counts), next: None }))
 }
 
 pub(super) async fn order(
@@ -61,7 +76,7 @@ pub(super) async fn order(
 ) -> Answer<PluginItem> {
     let Path((name, order)) = path?;
     if host.plugins.exists(&name) {
-        let deed = note.deed(serde_json::json!(order).as_str().unwrap_or_default(), &name)?;
+        let deed = note.deed(json!(order).as_str().unwrap_or_default(), &name)?;
         host.plugins.order(&name, order, deed).await.map_err(|error| Refusal::new(StatusCode::CONFLICT, error))?;
     }
     let Json(all) = list(State(host)).await?;

@@ -19,7 +19,7 @@ use tokio::{
 
 use super::{App, Refusal, reply::Query};
 use crate::{
-    event::{Body, Decoded, Misread, Name, TooLarge, now_ms},
+    event::{Body, Decoded, Misread, Name, TRACE_PARENT, TRACE_STATE, TooLarge, now_ms},
     host::Host,
     pipeline::{Arrival, Batch, CallResult, Gate, Route, Watch},
     store::Source,
@@ -178,5 +178,7 @@ async fn read_body(
         bytes.extend_from_slice(&chunk.map_err(|error| Refusal::bad(format!("the request was cut short: {error}")))?);
     }
     let content_type = header(CONTENT_TYPE).map(str::to_owned);
-    Ok((Body { bytes: bytes.into(), content_type, content_encoding, ..Body::default() }, turn))
+    let trace = [TRACE_PARENT, TRACE_STATE].into_iter();
+    let headers = trace.filter_map(|name| Some((name.into(), headers.get(name)?.to_str().ok()?.to_owned()))).collect();
+    Ok((Body { bytes: bytes.into(), content_type, content_encoding, headers, ..Body::default() }, turn))
 }

@@ -126,7 +126,7 @@ pub(super) fn page<Row, Item>(
 }
 
 /// Stored bytes, shown as JSON if they are, else as a string if they are text, else as `{"base64": …}`.
-pub(super) fn shown(bytes: &[u8]) -> Box<RawValue> {
+pub fn shown(bytes: &[u8]) -> Box<RawValue> {
     use base64::prelude::*;
     serde_json::from_slice(bytes).unwrap_or_else(|_| {
         let value =

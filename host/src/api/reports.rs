@@ -11,7 +11,8 @@ use super::{
     reply::{Answer, List, Query, page, shown},
 };
 use crate::{
-    broker::{LinkState, Role},
+    broker::LinkReport,
+    dispatch::{BOUNDS_US, Histogram},
     event::Name,
     store::{Cell, Count},
 };
@@ -28,31 +29,34 @@ pub(super) struct Status {
     /// Why no new events are taken.
     intake_stopped: Option<String>,
     plugins: Vec<PluginItem>,
-    broker: Option<Vec<LinkItem>>,
+    broker: Option<Vec<LinkReport>>,
+    latency: Vec<Bucket>,
 }
 
+/// How many events were done within this long of their arrival, and in no earlier bucket.
 #[derive(Serialize)]
-struct LinkItem {
-    role: Role,
-    name: String,
-    #[serde(flatten)]
-    state: LinkState,
+struct Bucket {
+    within_ms: Option<f64>,
+    count: u64,
 }
 
 pub(super) async fn status(State(host): App) -> Answer<Status> {
     let counts = host.pipeline.store.blocking(|store| store.counts()).await?;
-    let links = host.broker.as_ref().map(|broker| broker.links().into_iter());
+    let (mut report, mut latency) = (host.report(), Histogram::default());
+    report.plugins.values().for_each(|(_, stats)| latency.add(&stats.latency));
+    let bucket = |(us, count)| Bucket { within_ms: (us < u64::MAX).then_some(us as f64 / 1000.0), count };
     Ok(Json(Status {
         service: host.config().service.clone(),
         waiting: counts.total(Count::Waiting),
-        dead: counts.total(Count::Dead),
+        dead: counts.dead_groups().map(|(_, _, n)| n).sum(),
         scheduled: counts.total(Count::Scheduled),
         outbox: counts.total(Count::Outbox),
         duplicates: counts.total(Count::Duplicates),
         without_uid: counts.total(Count::Anonymous),
-        intake_stopped: host.pipeline.gate().borrow().reason().map(str::to_owned),
-        plugins: plugins::items(&host, &counts),
-        broker: links.map(|links| links.map(|((role, name), state)| LinkItem { role, name, state }).collect()),
+        intake_stopped: report.intake_stopped.take(),
+        broker: host.broker.is_some().then(|| std::mem::take(&mut report.links)),
+        plugins: plugins::items(report, &counts),
+        latency: BOUNDS_US.into_iter().zip(latency.buckets).map(bucket).collect(),
     }))
 }
 

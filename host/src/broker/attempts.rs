@@ -6,7 +6,7 @@ use std::{
 };
 
 use anyhow::Result;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
 
 use super::{
@@ -17,14 +17,14 @@ use super::{
 const FIRST_BACKOFF: Duration = Duration::from_millis(100);
 const MAX_BACKOFF: Duration = Duration::from_secs(5);
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Role {
     Consume,
     Relay,
 }
 
-#[derive(Clone, PartialEq, Serialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "state", content = "reason", rename_all = "lowercase")]
 pub enum LinkState {
     Connecting,
@@ -34,6 +34,24 @@ pub enum LinkState {
     Down(String),
     /// Not consuming, since the store has no room.
     Held,
+}
+
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub struct Traffic {
+    /// Acked, or confirmed, since the host started.
+    pub messages: u64,
+    /// In the queue and not yet delivered, when it was last asked.
+    pub ready: Option<u32>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct LinkReport {
+    pub role: Role,
+    pub name: String,
+    #[serde(flatten)]
+    pub state: LinkState,
+    #[serde(flatten)]
+    pub traffic: Traffic,
 }
 
 /// A role, and the queue or exchange that it is played on.
@@ -66,6 +84,7 @@ impl Attempts {
 
     pub(super) async fn failed(&mut self, error: &anyhow::Error) {
         self.set(LinkState::Down(link::describe(error)));
+        self.broker.note_traffic(&self.name, |traffic| traffic.ready = None);
         self.count += 1;
         self.backoff =
             if self.began.elapsed() > MAX_BACKOFF { FIRST_BACKOFF } else { MAX_BACKOFF.min(self.backoff * 2) };
@@ -80,6 +99,19 @@ impl Drop for Attempts {
 }
 
 impl Broker {
+    pub fn links(&self) -> Vec<LinkReport> {
+        let (links, traffic) = (self.links.lock().clone(), self.traffic.lock());
+        let report = |(link, state): (LinkName, _)| {
+            let traffic = traffic.get(&link).copied().unwrap_or_default();
+            LinkReport { role: link.0, name: link.1, state, traffic }
+        };
+        links.into_iter().map(report).collect()
+    }
+
+    pub(super) fn note_traffic(&self, name: &LinkName, note: impl FnOnce(&mut Traffic)) {
+        note(self.traffic.lock().entry(name.clone()).or_default());
+    }
+
     pub(super) fn set_link(&self, name: &LinkName, state: Option<LinkState>) {
         let mut links = self.links.lock();
         let before = match state.clone() {

@@ -1,9 +1,12 @@
 //! Keeps one queue consumed: declared, bound, and fed into the pipeline whenever the store has room.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result};
-use lapin::{options::QueueBindOptions, types::FieldTable};
+use lapin::{
+    options::{QueueBindOptions, QueueDeclareOptions},
+    types::FieldTable,
+};
 use tokio_util::sync::CancellationToken;
 
 use super::{
@@ -14,6 +17,8 @@ use super::{
     topology::{Binding, Inlet, declare_exchange, exists, short},
 };
 use crate::pipeline::Gate;
+
+const MEASURE_EVERY: Duration = Duration::from_secs(2);
 
 pub(super) struct Consume {
     broker: Arc<Broker>,
@@ -79,7 +84,19 @@ impl Consume {
         tokio::select! {
             result = feeds => result.map(drop),
             result = self.keep_bound(link) => result,
+            result = self.keep_measured(link) => result,
         }
+    }
+
+    async fn keep_measured(&self, link: &Link) -> Result<()> {
+        let (channel, name) = (link.connection.create_channel().await?, &self.attempts.name);
+        let passive = QueueDeclareOptions { passive: true, ..QueueDeclareOptions::default() };
+        while let Ok(queue) = channel.queue_declare(short(&name.1)?, passive, FieldTable::default()).await {
+            self.broker.note_traffic(name, |traffic| traffic.ready = Some(queue.message_count()));
+            tokio::time::sleep(MEASURE_EVERY).await;
+        }
+        // A user may be allowed to consume and not to ask. If the queue is gone, the feed finds that out.
+        std::future::pending().await
     }
 
     async fn keep_bound(&self, link: &Link) -> Result<()> {

@@ -16,6 +16,7 @@ use tokio::sync::{Semaphore, mpsc};
 
 use super::{
     Broker, DEPTH_HEADER,
+    attempts::Role,
     frames::Delivery,
     link::Link,
     topology::{Inlet, short},
@@ -33,6 +34,7 @@ const BATCH_BYTES: usize = 4 << 20;
 const UNCOMMITTED_BYTES: usize = 32 << 20;
 
 pub(super) struct Feed {
+    queue: String,
     module_queue: Name,
     channel: Channel,
     consumer: Consumer,
@@ -50,12 +52,12 @@ impl Feed {
             .basic_consume(short(queue)?, "".into(), BasicConsumeOptions::default(), FieldTable::default())
             .await?;
         let module_queue = if let Inlet::Queue(name) = inlet { name.clone() } else { Name::default() };
-        Ok(Self { module_queue, channel, consumer, deliveries, dead_lettered })
+        Ok(Self { queue: queue.to_owned(), module_queue, channel, consumer, deliveries, dead_lettered })
     }
 
     /// Ends well after `ending`, with all that it took committed and acked.
     pub(super) async fn run(self, broker: &Broker, link: &Link, ending: impl Future<Output = ()>) -> Result<()> {
-        let Self { module_queue, channel, mut consumer, mut deliveries, dead_lettered } = self;
+        let Self { queue, module_queue, channel, mut consumer, mut deliveries, dead_lettered } = self;
         let room = Semaphore::new(UNCOMMITTED_BYTES);
         let (to_ack, mut submitted) = mpsc::unbounded_channel();
 
@@ -99,14 +101,16 @@ impl Feed {
         let ack = async {
             let committed = stream::poll_fn(|cx| submitted.poll_recv(cx)).buffered(1);
             let mut committed = pin!(committed.ready_chunks(PREFETCH.into()));
+            let (name, mut last_tag) = ((Role::Consume, queue), 0);
             while let Some(batches) = committed.next().await {
-                let mut last_tag = 0;
+                let acked = last_tag;
                 for batch in batches {
                     let wire_bytes;
                     (last_tag, wire_bytes) = batch?;
                     link.released.send_modify(|released| *released += wire_bytes);
                 }
                 channel.basic_ack(last_tag, BasicAckOptions { multiple: true }).await?;
+                broker.note_traffic(&name, |traffic| traffic.messages += last_tag - acked);
             }
             Ok(())
         };

@@ -25,9 +25,9 @@ use parking_lot::Mutex;
 use tokio::{sync::watch, task::JoinSet};
 use tokio_util::sync::CancellationToken;
 
-pub use self::attempts::{LinkState, Role};
+pub use self::attempts::{LinkReport, LinkState};
 use self::{
-    attempts::LinkName,
+    attempts::{LinkName, Traffic},
     consume::Consume,
     link::Endpoints,
     relay::Relay,
@@ -45,6 +45,7 @@ pub struct Broker {
     endpoints: Endpoints,
     topology: Topology,
     links: Mutex<BTreeMap<LinkName, LinkState>>,
+    traffic: Mutex<BTreeMap<LinkName, Traffic>>,
 }
 
 impl Broker {
@@ -53,7 +54,7 @@ impl Broker {
         let first = config.borrow().clone();
         let settings = Self::settings(&first)?;
         Ok(settings.map(|(endpoints, topology)| {
-            Arc::new(Self { config, pipeline, endpoints, topology, links: Mutex::default() })
+            Arc::new(Self { config, pipeline, endpoints, topology, links: Mutex::default(), traffic: Mutex::default() })
         }))
     }
 
@@ -88,10 +89,6 @@ impl Broker {
         let topology = Topology::new(&broker.queue_prefix, &config.service);
         topology.check(config.catalogue())?;
         Ok(Some((Endpoints { uris, ca_pem }, topology)))
-    }
-
-    pub fn links(&self) -> BTreeMap<LinkName, LinkState> {
-        self.links.lock().clone()
     }
 
     /// Returns after `stop`, once every delivery that was taken is committed and acked.

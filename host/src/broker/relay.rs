@@ -113,6 +113,7 @@ impl Relay {
             }
             self.last_read = read.last().map_or(self.last_read, |row| row.id);
             let sent = self.remove(&confirmed);
+            broker.note_traffic(&self.attempts.name, |traffic| traffic.messages += confirmed.len() as u64);
             self.window.extend(read);
             if !confirmed.is_empty() {
                 OptionFuture::from(removal.replace(pipeline.submit(sent))).await.transpose()?;
@@ -189,8 +190,11 @@ fn properties(event: &Event, headers: Vec<(Name, String)>) -> BasicProperties {
     if let Ok(uid) = short(&event.uid) {
         properties = properties.with_message_id(uid);
     }
-    let texts =
-        headers.into_iter().filter_map(|(name, text)| Some((short(&name).ok()?, AMQPValue::LongString(text.into()))));
+    let trace = event.trace_parent().into_iter().flat_map(|parent| parent.headers(event));
+    let texts = headers
+        .into_iter()
+        .chain(trace.map(|(name, text)| (name.into(), text)))
+        .filter_map(|(name, text)| Some((short(&name).ok()?, AMQPValue::LongString(text.into()))));
     let depth = (event.cascade.depth > 0).then(|| (DEPTH_HEADER.into(), i32::from(event.cascade.depth).into()));
     let table: BTreeMap<_, _> = texts.chain(depth).collect();
     if table.is_empty() { properties } else { properties.with_headers(table.into()) }

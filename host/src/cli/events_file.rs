@@ -28,12 +28,15 @@ impl EventsFile {
     /// `-` is standard input.
     pub(super) fn open(path: &Path) -> Result<Self> {
         let name = path.display().to_string();
-        let file: Box<dyn Read> = match name.as_str() {
-            "-" => Box::new(io::stdin()),
-            _ => Box::new(File::open(path).with_context(|| format!("cannot read {name}"))?),
-        };
-        let reader = Box::new(DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(file));
-        Ok(Self { name, reader, buffer: Vec::new(), start: 0, line: 1, in_array: false })
+        Ok(match name.as_str() {
+            "-" => Self::read(&name, io::stdin()),
+            _ => Self::read(&name, File::open(path).with_context(|| format!("cannot read {name}"))?),
+        })
+    }
+
+    pub(super) fn read(name: &str, source: impl Read + 'static) -> Self {
+        let reader = Box::new(DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(source));
+        Self { name: name.to_owned(), reader, buffer: Vec::new(), start: 0, line: 1, in_array: false }
     }
 
     pub(super) fn place(&self, line: usize) -> String {

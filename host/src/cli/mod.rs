@@ -2,10 +2,13 @@
 
 mod alerts;
 mod backup;
+mod build;
 mod check;
 mod client;
 mod dead;
+mod dev;
 mod events_file;
+mod new;
 mod output;
 mod plugins;
 mod run;
@@ -14,11 +17,12 @@ mod state;
 mod status;
 mod switch;
 mod trace;
+mod try_out;
 
 use std::{io, path::PathBuf, process::ExitCode};
 
 use anyhow::Result;
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, CommandFactory, Parser, Subcommand};
 
 use self::client::Client;
 use crate::config::Source;
@@ -63,8 +67,16 @@ struct Note {
 
 #[derive(Subcommand)]
 enum Verb {
+    /// Make a plugin's project, with a test
+    New(new::New),
+    /// Build a plugin, and put it into the plugins folder
+    Build(build::Build),
+    /// Run the host, build a plugin whenever it is saved, and show each outcome
+    Dev(build::Build),
+    /// Run events through one plugin, with no host or store
+    Try(try_out::Try),
     /// Run the host
-    Run,
+    Run(run::Run),
     /// Check the config and every plugin, with no host running
     Check,
     /// Send one event, or a file of them
@@ -92,6 +104,8 @@ enum Verb {
     },
     /// Copy the store, while the host runs or not
     Backup(backup::Backup),
+    /// Print the script that completes these commands in a shell
+    Completions { shell: clap_complete::Shell },
 }
 
 pub fn main() -> ExitCode {
@@ -117,7 +131,11 @@ pub fn main() -> ExitCode {
 impl Verb {
     async fn run(self, options: &Options) -> Result<()> {
         match self {
-            Self::Run => run::run(options.source()).await,
+            Self::New(new) => new.run(),
+            Self::Build(build) => build.run(options).await,
+            Self::Dev(build) => dev::run(build, options).await,
+            Self::Try(trial) => trial.run(options).await,
+            Self::Run(run) => run.run(options.source(), options.json).await,
             Self::Check => check::run(options).await,
             Self::Send(send) => send.run(&Client::new(options)?).await,
             Self::Status => status::run(&Client::new(options)?).await,
@@ -132,6 +150,11 @@ impl Verb {
                 Client::new(options)?.list("audit", &(), limit, &columns, "nothing has been done").await
             }
             Self::Backup(backup) => backup.run(options),
+            Self::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Cli::command(), "andon", &mut script);
+                output::print(String::from_utf8(script)?)
+            }
         }
     }
 }

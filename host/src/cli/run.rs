@@ -6,21 +6,47 @@ use std::{
 };
 
 use anyhow::Result;
+use clap::{Args, ValueEnum};
 use tracing_subscriber::EnvFilter;
 
 use crate::{config::Source, host, sandbox::COMPILE_THREAD};
 
-pub(super) async fn run(source: Source) -> Result<()> {
+#[derive(Args)]
+pub(super) struct Run {
+    /// How the log is written to standard error
+    #[arg(long, env = "ANDON_LOG_FORMAT", default_value = "text")]
+    log_format: LogFormat,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub(super) enum LogFormat {
+    Text,
+    /// One object a line
+    Json,
+}
+
+impl Run {
+    pub(super) async fn run(self, source: Source, json: bool) -> Result<()> {
+        prepare("info", if json { LogFormat::Json } else { self.log_format })?;
+        host::run(source).await
+    }
+}
+
+/// Sets the process up to be a host.
+pub(super) fn prepare(default_level: &str, format: LogFormat) -> Result<()> {
     // Libraries log too much, and lapin's errors come back to us anyway.
-    let level = std::env::var("ANDON_LOG").unwrap_or_else(|_| "info".to_owned());
+    let level = std::env::var("ANDON_LOG").unwrap_or_else(|_| default_level.to_owned());
     let filter = EnvFilter::try_new(if level.contains('=') { level } else { format!("andon={level}") })?;
-    tracing_subscriber::fmt()
+    let log = tracing_subscriber::fmt()
         .with_env_filter(filter)
         .with_target(false)
         .with_writer(io::stderr)
         .with_ansi(io::stderr().is_terminal())
-        .log_internal_errors(false)
-        .init();
+        .log_internal_errors(false);
+    match format {
+        LogFormat::Text => log.init(),
+        LogFormat::Json => log.json().flatten_event(true).init(),
+    }
 
     // A crash loses nothing, whereas a host with one thread gone would hang.
     let report = panic::take_hook();
@@ -30,5 +56,5 @@ pub(super) async fn run(source: Source) -> Result<()> {
             process::abort();
         }
     }));
-    host::run(source).await
+    Ok(())
 }

@@ -26,7 +26,7 @@ pub(super) async fn run(client: &Client) -> Result<()> {
         if !links.is_empty() {
             print("")?;
         }
-        Table::new(&["role", "name", "state", "reason"]).print(&links)
+        Table::new(&["role", "name", "state", "messages", "ready", "reason"]).print(&links)
     });
     report.await
 }

@@ -4,6 +4,7 @@ mod parse;
 mod plugin;
 mod schedule;
 mod servers;
+mod telemetry;
 mod units;
 
 use std::{
@@ -21,6 +22,7 @@ use serde::Deserialize;
 pub use plugin::{InstanceUse, Order, PluginConfig, Policy};
 pub use schedule::Schedule;
 pub use servers::{Database, DatabaseUrl, Dialect, Mail, Redis};
+pub use telemetry::Telemetry;
 pub use units::{OneOrMany, Rate, Span};
 
 use crate::event::{BROADCAST_MODULE, Catalogue, Envelope, EventId, FieldNames, Module, Name};
@@ -40,6 +42,7 @@ pub struct Config {
     pub broker: Option<Broker>,
     pub envelope: Envelope,
     pub system: System,
+    pub telemetry: Telemetry,
     pub schedules: BTreeMap<Name, Schedule>,
     pub sql: BTreeMap<Name, Database>,
     pub plugins: BTreeMap<Name, PluginConfig>,
@@ -62,6 +65,7 @@ struct File {
     sql: BTreeMap<Name, Database>,
     redis: BTreeMap<Name, Redis>,
     system: System,
+    telemetry: Telemetry,
     schedules: BTreeMap<Name, schedule::Written>,
     modules: BTreeMap<Name, Module>,
     plugins: BTreeMap<Name, PluginConfig>,
@@ -199,6 +203,8 @@ impl Config {
         ensure!(event <= request, "limits.event is larger than limits.request");
         ensure!(request <= ByteSize::mib(256), "limits.request can be 256 MiB at most");
 
+        file.telemetry.traces_url()?;
+
         let mut catalogue = Catalogue::new(file.modules)?;
         if let Some(broker) = &mut file.broker {
             ensure!(!broker.url.0.is_empty(), "broker.url is an empty list");
@@ -238,6 +244,7 @@ impl Config {
                 max_event_bytes: event.0 as usize,
             },
             system: file.system,
+            telemetry: file.telemetry,
             sql: file.sql,
             schedules,
             plugins: file.plugins,

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, num::NonZeroUsize};
 use anyhow::{Context, Error, Result, ensure};
 use bytesize::ByteSize;
 use reqwest::Url;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use super::{
     Database, Mail, OneOrMany, Rate, Redis, Span,
@@ -83,7 +83,7 @@ pub enum InstanceUse {
 }
 
 /// What a failed event does to those behind it in its lane.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Order {
     /// They pass it while it awaits a retry.

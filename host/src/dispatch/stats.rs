@@ -39,6 +39,11 @@ impl Histogram {
         self.sum_us += us;
     }
 
+    pub fn add(&mut self, other: &Self) {
+        self.buckets.iter_mut().zip(other.buckets).for_each(|(own, other)| *own += other);
+        self.sum_us += other.sum_us;
+    }
+
     pub fn count(&self) -> u64 {
         self.buckets.iter().sum()
     }
@@ -61,6 +66,16 @@ pub struct Stats {
 
 impl Stats {
     pub const OUTCOMES: [&str; 6] = ["done", "retry", "reject", "trap", "timeout", "limit"];
+
+    /// Takes in the same plugin's on another host. What is held to a limit is the highest of any.
+    pub fn add(&mut self, other: &Self) {
+        self.calls.iter_mut().zip(other.calls).for_each(|(own, other)| *own += other);
+        self.call_time.add(&other.call_time);
+        self.latency.add(&other.latency);
+        self.longest_call_us = self.longest_call_us.max(other.longest_call_us);
+        self.largest_instance_bytes = self.largest_instance_bytes.max(other.largest_instance_bytes);
+        self.running = self.running.max(other.running);
+    }
 
     pub(super) fn note(&mut self, job: &Job, fate: &Fate, took_us: u64, memory_bytes: usize, now_ms: i64) {
         self.ran_on_system = job.event.id == EventId::SYSTEM;

@@ -8,6 +8,7 @@ mod id;
 mod java;
 mod json;
 mod time;
+mod trace;
 
 use compact_str::{CompactString, ToCompactString};
 use serde::{Deserialize, Serialize};
@@ -20,6 +21,7 @@ pub use exchange::{Bare, Place, Route};
 pub use id::{BROADCAST_MODULE, EventId, HOST_MODULE, Subscription};
 pub use json::{check_data, describe_json_error};
 pub use time::{now_ms, parse_time, rfc3339};
+pub use trace::{TRACE_PARENT, TRACE_STATE, TraceParent};
 
 /// A uid, tenant, key, or a name that a plugin supplies.
 pub type Name = CompactString;

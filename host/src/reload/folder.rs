@@ -46,6 +46,11 @@ pub struct Wanted {
 }
 
 impl Wanted {
+    /// The same plugin, from a file anywhere.
+    pub fn with_file(self, path: &Path) -> Self {
+        Self { file: fs::metadata(path).ok().map(|file| read(path, file.size())), ..self }
+    }
+
     pub(super) fn version(&self) -> Option<Version> {
         Some(self.file.as_ref()?.as_ref().ok()?.version)
     }

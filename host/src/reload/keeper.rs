@@ -12,7 +12,7 @@ use futures_util::{
 use tokio::sync::{mpsc, watch};
 
 use super::{
-    OrderWithReply, Slot, Status, View, Wanted,
+    CallLimits, OrderWithReply, Slot, Status, View, Wanted,
     folder::Wasm,
     load::{Load, Loaded},
 };
@@ -212,6 +212,11 @@ impl Keeper {
 
         let mut view = View { error: self.error.clone(), order: order.unwrap_or_default(), ..View::default() };
         view.label = self.serving.as_ref().map(|plugin| plugin.label.clone());
+        view.limits = self.serving.as_ref().map(|plugin| CallLimits {
+            timeout_ms: plugin.grants.config.timeout.ms(),
+            memory_bytes: plugin.grants.config.memory.0,
+            concurrency: plugin.policy.concurrency,
+        });
         view.status = if self.error.is_some() { Status::Refused } else { Status::Missing };
         if let Some(record) = &self.record {
             let (paused, retired) = (self.pipeline.switches().borrow().pause(&self.name), record.retired);

@@ -18,7 +18,7 @@ use std::{
 
 use anyhow::{Context, Result};
 use parking_lot::Mutex;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use tokio::sync::{mpsc, oneshot, watch};
 
 pub use self::{
@@ -40,7 +40,7 @@ use crate::{
 const PRUNE_CACHE_EVERY: Duration = Duration::from_secs(60);
 
 /// A plugin as operators see it.
-#[derive(Clone, Default, PartialEq)]
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct View {
     pub status: Status,
     pub version: Option<Version>,
@@ -52,9 +52,17 @@ pub struct View {
     pub rolled_back: bool,
     pub subscriptions: Vec<Subscription>,
     pub order: Order,
+    pub limits: Option<CallLimits>,
 }
 
-#[derive(Clone, Copy, Default, PartialEq, Serialize)]
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct CallLimits {
+    pub timeout_ms: i64,
+    pub memory_bytes: u64,
+    pub concurrency: usize,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Status {
     #[default]

@@ -71,7 +71,9 @@ impl Sandbox {
     fn link(&self, component: &Component, version: Version) -> Result<Code> {
         let shape = component.component_type();
         match shape.exports(&self.engine).find_map(|(name, _)| name.strip_prefix(HANDLER)) {
-            None => bail!("it does not export andon:plugin/handler; in Rust, `handlers!` adds that export"),
+            None => bail!(
+                "it does not export andon:plugin/handler; in Rust, `handlers!` adds that export; in Python and JavaScript, `andon build` does"
+            ),
             Some(built) => ensure!(
                 built.starts_with(CONTRACT),
                 "it was built for version {built} of plugin.wit, and this Andon has {CONTRACT}x: build it again"
@@ -82,6 +84,9 @@ impl Sandbox {
             .imports(&self.engine)
             .find(|(name, _)| !provided(name))
         {
+            Some((name, _)) if name.starts_with("wasi:http/") => anyhow!(
+                "it imports {name}, which Andon does not provide: use the context's `http`, and with jco, --disable http fetch-event"
+            ),
             Some((name, _)) => anyhow!("it imports {name}, which Andon does not provide"),
             None => anyhow!("it does not match this Andon's plugin.wit: {error:#}"),
         })?;

@@ -3,12 +3,14 @@
 use std::{pin::pin, sync::Arc};
 
 use anyhow::Result;
+use parking_lot::Mutex;
 use wasmtime::Store;
 
 use super::{
     Cells, Grants, Transactions, Verdict,
     effects::MAX_CALL_BYTES,
     imports::Guest,
+    log::Log,
     meter::Meter,
     verdict::{Stop, judge},
     wit,
@@ -16,6 +18,7 @@ use super::{
 use crate::{
     config::InstanceUse,
     event::{Event, EventId, Name, Subscription},
+    spans::Span,
     store::{Cause, Failure},
 };
 
@@ -53,6 +56,10 @@ impl Instance {
         self.store.data().memory.used_bytes
     }
 
+    pub(super) fn log(&self) -> &Mutex<Log> {
+        &self.store.data().log
+    }
+
     pub(super) fn tenant(&self) -> &Name {
         &self.tenant
     }
@@ -76,11 +83,20 @@ impl Instance {
     }
 
     /// What it leaves open must then be ended: see [`Self::take_transactions`] and [`Cells::settle_alerts`].
-    pub async fn handle(mut self: Box<Self>, event: Arc<Event>, attempt: u32) -> (Box<Self>, Result<Verdict>) {
-        let data = match self.data_of(&event) {
-            Ok(Some(data)) => data,
-            stale => return (self, stale.map(|_| Verdict::Cancelled)),
-        };
+    pub async fn handle(self: Box<Self>, event: Arc<Event>, attempt: u32) -> (Box<Self>, Result<Verdict>) {
+        match self.data_of(&event) {
+            Ok(Some(data)) => self.handle_with(event, data, attempt).await,
+            stale => (self, stale.map(|_| Verdict::Cancelled)),
+        }
+    }
+
+    pub(super) async fn handle_with(
+        mut self: Box<Self>,
+        event: Arc<Event>,
+        data: String,
+        attempt: u32,
+    ) -> (Box<Self>, Result<Verdict>) {
+        let span = Span::begin(&event);
         let argument = wit::types::Event {
             event_id: event.id.0,
             uid: event.uid.to_string(),
@@ -94,6 +110,7 @@ impl Instance {
         loop {
             let reused = self.exports.is_some();
             let argument = &argument;
+            self.store.data_mut().trace = span.map(|span| span.context);
             let call = self.enter(event.clone(), async move |exports, store| {
                 exports.andon_plugin_handler().call_handle(store, argument).await
             });
@@ -110,6 +127,13 @@ impl Instance {
                 }
                 Err(error) => judge(&error, &guest.grants.config, &last_words),
             };
+            if let Some(span) = span {
+                let failure = match &verdict {
+                    Ok(Verdict::Retry(failure) | Verdict::Reject(failure)) => Some(failure.reason.as_str()),
+                    _ => None,
+                };
+                span.end(&guest.grants.name, &event, attempt, failure);
+            }
             return (self, verdict);
         }
     }
@@ -131,7 +155,7 @@ impl Instance {
     ) -> (wasmtime::Result<T>, String) {
         let Self { store, meter, exports, .. } = self;
         let guest = store.data_mut();
-        guest.log.lock().begin(event.clone());
+        guest.log.lock().begin(event.clone(), guest.trace);
         guest.event = Some(event);
         let limit = guest.grants.config.timeout.0;
         store.set_epoch_deadline(1);

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{verdict::Stop, wit::host::Level};
 use crate::{
-    event::{Event, Name},
+    event::{Event, Name, TraceParent},
     printable::Printable,
 };
 
@@ -14,6 +14,10 @@ const MAX_LINE_BYTES: usize = 4 << 10;
 pub(super) struct Log {
     plugin: Name,
     event: Option<Arc<Event>>,
+    /// The call's place in a trace.
+    trace: Option<TraceParent>,
+    /// Where lines are kept as well, with their levels, if anywhere.
+    pub kept: Option<Vec<(&'static str, String)>>,
     lines: usize,
     /// The unfinished line on stdout, and on stderr.
     partial: [Vec<u8>; 2],
@@ -23,11 +27,19 @@ pub(super) struct Log {
 
 impl Log {
     pub(super) fn new(plugin: Name) -> Self {
-        Self { plugin, event: None, lines: 0, partial: Default::default(), last_words: String::new() }
+        Self {
+            plugin,
+            event: None,
+            trace: None,
+            kept: None,
+            lines: 0,
+            partial: Default::default(),
+            last_words: String::new(),
+        }
     }
 
-    pub(super) fn begin(&mut self, event: Arc<Event>) {
-        (self.event, self.lines) = (Some(event), 0);
+    pub(super) fn begin(&mut self, event: Arc<Event>, trace: Option<TraceParent>) {
+        (self.event, self.trace, self.lines) = (Some(event), trace, 0);
     }
 
     /// Returns the call's last words.
@@ -47,12 +59,16 @@ impl Log {
         let message = cut(message, MAX_LINE_BYTES);
         let (plugin, text) = (self.plugin.as_str(), Printable(&message));
         let uid = self.event.as_ref().map(|event| event.uid.as_str());
+        let trace_id = self.trace.map(TraceParent::trace_id);
+        if let Some(kept) = &mut self.kept {
+            kept.push((["debug", "info", "warn", "error"][level as usize], message.clone()));
+        }
         match level {
-            Level::Debug => tracing::debug!(plugin, uid, "{text}"),
-            Level::Info => tracing::info!(plugin, uid, "{text}"),
-            Level::Warn => tracing::warn!(plugin, uid, "{text}"),
+            Level::Debug => tracing::debug!(plugin, uid, trace_id, "{text}"),
+            Level::Info => tracing::info!(plugin, uid, trace_id, "{text}"),
+            Level::Warn => tracing::warn!(plugin, uid, trace_id, "{text}"),
             Level::Error => {
-                tracing::error!(plugin, uid, "{text}");
+                tracing::error!(plugin, uid, trace_id, "{text}");
                 let words = &mut self.last_words;
                 words.extend([if words.is_empty() { "" } else { "\n" }, &message]);
                 words.drain(..words.ceil_char_boundary(words.len().saturating_sub(MAX_LINE_BYTES + 8)));

@@ -15,6 +15,7 @@ mod meter;
 mod pace;
 mod pool;
 mod transactions;
+mod trial;
 mod verdict;
 
 use std::{
@@ -40,18 +41,18 @@ pub use self::{
     memory::Account,
     pool::Pool,
     transactions::{Transactions, ledger_scope},
+    trial::{Trial, Trials},
     verdict::Verdict,
 };
 use self::{cache::Cache, imports::Guest, memory::Budget};
 use crate::{
     config::{PluginConfig, Policy},
-    event::{Envelope, Name, Subscription},
+    event::{Envelope, EventId, Name, Subscription},
     sql,
 };
 
 mod wit {
     wasmtime::component::bindgen!({
-        path: "../wit",
         imports: {
             "andon:plugin/http.send": async | trappable,
             "andon:plugin/mail.send": async | trappable,
@@ -130,6 +131,10 @@ impl Sandbox {
 }
 
 impl Plugin {
+    pub fn handles(&self, id: EventId) -> bool {
+        id == EventId::TIMER || self.subscriptions.iter().any(|wanted| wanted.covers(id))
+    }
+
     /// Asks the code to describe itself. An error says what is wrong in the author's terms.
     pub async fn load(
         name: Name,

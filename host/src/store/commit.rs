@@ -5,7 +5,8 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use super::{
-    Alert, Carried, Cell, DeadLetter, Deed, Job, PluginRecord, Record, Scheduled, SendResult, Seq, Switch, Version,
+    Alert, Carried, Cell, Count, DeadLetter, Deed, Job, PluginRecord, Record, Scheduled, SendResult, Seq, Switch,
+    Version,
 };
 use crate::event::{Destination, Event, Name};
 
@@ -105,32 +106,5 @@ impl Change {
     /// Sets one of the host's own cells.
     pub fn remember(cell: Cell, value: &impl serde::Serialize) -> anyhow::Result<Self> {
         Ok(Self::SetCell { plugin: Name::default(), cell, value: Some(postcard::to_stdvec(value)?.into()) })
-    }
-}
-
-/// The totals that are kept up to date, so that no report has to count rows.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Count {
-    Done,
-    Waiting,
-    Dead,
-    Scheduled,
-    Outbox,
-    Duplicates,
-    /// Events that came without a uid.
-    Anonymous,
-}
-
-impl Count {
-    pub(super) fn name(self) -> &'static str {
-        match self {
-            Self::Done => "done",
-            Self::Waiting => "waiting",
-            Self::Dead => "dead",
-            Self::Scheduled => "scheduled",
-            Self::Outbox => "outbox",
-            Self::Duplicates => "duplicates",
-            Self::Anonymous => "anonymous",
-        }
     }
 }

@@ -8,7 +8,7 @@ use std::{
 use anyhow::Result;
 
 use crate::{
-    broker::LinkState,
+    broker::{LinkReport, LinkState},
     dispatch::{Histogram, Stats},
     event::{EventId, Name},
     host::Host,
@@ -50,11 +50,11 @@ impl Finder {
         for (name, view) in &views {
             self.plugin(host, name, view, &stats.get(name).cloned().unwrap_or_default(), &counts);
         }
-        let (unclaimed, outbox) = (counts.of("", Count::Dead), counts.total(Count::Outbox));
+        let (unclaimed, outbox) = (counts.dead(""), counts.total(Count::Outbox));
         self.past("dead_letters", "", (unclaimed, limits.dead), false, "dead letters have reached no plugin");
         self.past("backlog", "outbox", (outbox, limits.backlog), false, "events are waiting in the outbox");
 
-        for ((_, name), state) in host.broker.iter().flat_map(|broker| broker.links()) {
+        for LinkReport { name, state, .. } in host.broker.iter().flat_map(|broker| broker.links()) {
             match state {
                 LinkState::Down(why) => {
                     self.add("broker_lost", "broker", false, format!("{name} is out of reach: {why}"))
@@ -78,7 +78,7 @@ impl Finder {
         if view.status == Status::BreakerOpen {
             self.add("breaker_open", name, echo, format!("{name} keeps failing, so its breaker is open"));
         }
-        let (dead, waiting) = (counts.of(name, Count::Dead), counts.of(name, Count::Waiting));
+        let (dead, waiting) = (counts.dead(name), counts.of(name, Count::Waiting));
         self.past("dead_letters", name, (dead, limits.dead), echo, &format!("events are dead letters of {name}"));
         self.past("backlog", name, (waiting, limits.backlog), echo, &format!("events are waiting for {name}"));
 

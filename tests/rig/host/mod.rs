@@ -87,6 +87,13 @@ pub struct Output {
     pub stderr: String,
 }
 
+impl From<std::process::Output> for Output {
+    fn from(output: std::process::Output) -> Self {
+        let text = |bytes| String::from_utf8(bytes).unwrap();
+        Self { success: output.status.success(), stdout: text(output.stdout), stderr: text(output.stderr) }
+    }
+}
+
 impl Output {
     #[track_caller]
     pub fn ok(self) -> String {
@@ -224,9 +231,7 @@ impl Rig {
         stdin.write_all(input).unwrap();
         let mut command = tokio::process::Command::new(provided("ANDON_TEST_BIN"));
         command.args(arguments).current_dir(self.folder.path()).stdin(stdin.reopen().unwrap()).kill_on_drop(true);
-        let output = tokio::time::timeout(crate::DEADLINE, command.output()).await.expect("the command ends").unwrap();
-        let text = |bytes| String::from_utf8(bytes).unwrap();
-        Output { success: output.status.success(), stdout: text(output.stdout), stderr: text(output.stderr) }
+        tokio::time::timeout(crate::DEADLINE, command.output()).await.expect("the command ends").unwrap().into()
     }
 }
 

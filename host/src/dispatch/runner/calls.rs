@@ -69,9 +69,7 @@ impl Run {
             })?;
             return Ok(Step::Moved);
         }
-        let handles =
-            |plugin: &&Arc<Plugin>| id == EventId::TIMER || plugin.subscriptions.iter().any(|wanted| wanted.covers(id));
-        let plugin = self.duty.plugin.as_ref().filter(handles).cloned();
+        let plugin = self.duty.plugin.as_ref().filter(|plugin| plugin.handles(id)).cloned();
         let due_ms = job.progress.due_ms;
         if due_ms == Progress::NEVER_MS || (due_ms > now_ms && plugin.is_some()) {
             self.hold(ticket, due_ms);
@@ -131,6 +129,16 @@ impl Run {
         let lossy = matches!(verdict, Verdict::Retry(_)) && plugin.grants.envelope.catalogue.is_lossy(job.event.id);
         let fate = judge.rule(job.seq, &mut job.progress, verdict, &plugin.policy, lossy, now_ms);
         self.stats.lock().note(&job, &fate, took.as_micros() as u64, memory_bytes, now_ms);
+        if matches!(fate, Fate::Done(_)) {
+            let (plugin, event) = (self.wiring.name.as_str(), &job.event);
+            tracing::debug!(
+                plugin,
+                uid = event.uid.as_str(),
+                key = event.key.as_deref(),
+                "done: {} in {took:.1?}",
+                event.id
+            );
+        }
         self.record(ticket, job, Some(version), attempt, now_ms, fate);
     }
 
@@ -174,7 +182,8 @@ impl Run {
         self.mark += (failure.reason.len() + failure.backtrace.as_ref().map_or(0, String::len)) as u64;
         if self.log.allows() {
             let (plugin, uid, reason) = (self.wiring.name.as_str(), job.event.uid.as_str(), Printable(&failure.reason));
-            tracing::warn!(plugin, uid, "{}: {reason}; {}", failure.cause, next());
+            let trace_id = job.event.trace_parent().map(|parent| parent.trace_id());
+            tracing::warn!(plugin, uid, trace_id, "{}: {reason}; {}", failure.cause, next());
         }
     }
 

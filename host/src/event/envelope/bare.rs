@@ -12,6 +12,7 @@ impl Envelope {
         let places = Bare { tenant: Some(Place::Header("tenant".into())), ..Bare::default() };
         let mut decoded = self.decode_bare(body, EventId::SYSTEM, &places, arrival_ms)?;
         decoded.event.key = Some(bounded(Field::Key, &body.routing_key)?).filter(|key| !key.is_empty());
+        decoded.event.adopt_trace(body);
         Ok(decoded)
     }
 

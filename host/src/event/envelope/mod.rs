@@ -87,6 +87,7 @@ impl Envelope {
         if route.is_some() {
             decoded.event.set_meta("routing_key", body.routing_key.to_string());
         }
+        decoded.event.adopt_trace(body);
         Ok(decoded)
     }
 
@@ -124,11 +125,13 @@ impl Envelope {
                 add(value)?;
             }
         }
+        events.iter_mut().for_each(|decoded| decoded.event.adopt_trace(body));
         Ok(events)
     }
 
-    pub fn decode_text(&self, json: &str, arrival_ms: i64) -> Result<Decoded> {
-        self.decode_envelope(json, Given::default(), arrival_ms)
+    /// An `id` outranks the envelope's own.
+    pub fn decode_text(&self, json: &str, id: Option<EventId>, arrival_ms: i64) -> Result<Decoded> {
+        self.decode_envelope(json, Given { id, ..Given::default() }, arrival_ms)
     }
 
     fn decode_envelope(&self, json: &str, given: Given, arrival_ms: i64) -> Result<Decoded> {

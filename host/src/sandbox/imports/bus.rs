@@ -12,7 +12,7 @@ use crate::{
 
 impl wit::bus::Host for Guest {
     fn emit(&mut self, outgoing: wit::bus::Outgoing) -> Result<()> {
-        let wit::bus::Outgoing { event_id, key, meta, data, delay_ms } = outgoing;
+        let wit::bus::Outgoing { event_id, key, mut meta, data, delay_ms } = outgoing;
         let id = EventId(event_id);
         let refuse = |why: String| Stop::Misuse(format!("cannot emit {id}: {why}"));
         let envelope = &self.grants.envelope;
@@ -26,6 +26,7 @@ impl wit::bus::Host for Guest {
         let meta_bytes = meta.iter().map(|(name, value)| 48 + name.len() + value.len()).sum();
         let data = self.accept_data("an emitted event", data, meta_bytes)?;
 
+        self.pass_trace(&mut meta);
         let cause = self.event()?;
         let mut event = Event { meta, ..Event::new(id, cause.tenant.clone(), key, data) };
         if delay_ms == 0 {

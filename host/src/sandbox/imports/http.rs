@@ -29,7 +29,8 @@ impl std::fmt::Display for Denied {
 impl std::error::Error for Denied {}
 
 impl wit::http::Host for Guest {
-    async fn send(&mut self, request: wit::http::Request) -> wasmtime::Result<Result<wit::http::Response, Error>> {
+    async fn send(&mut self, mut request: wit::http::Request) -> wasmtime::Result<Result<wit::http::Response, Error>> {
+        self.pass_trace(&mut request.headers);
         Ok(send(&self.grants, request).await.map_err(|error| {
             match error.chain().find_map(|cause| cause.downcast_ref::<Denied>()) {
                 Some(denied) => Error::Denied(denied.to_string()),

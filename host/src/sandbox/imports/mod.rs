@@ -27,7 +27,7 @@ pub use self::timers::timer_cell;
 use self::wasi::Wasi;
 use super::{Cells, Effects, Grants, Transactions, log::Log, memory::Memory, meter::Meter, verdict::Stop, wit};
 use crate::{
-    event::{Event, MAX_NAME_BYTES, Name, check_data, now_ms},
+    event::{Event, MAX_NAME_BYTES, Name, TRACE_PARENT, TraceParent, check_data, now_ms},
     store::{Cell, CellKind},
 };
 
@@ -39,6 +39,7 @@ pub(super) struct Guest {
     pub log: Arc<Mutex<Log>>,
     /// The event being handled.
     pub event: Option<Arc<Event>>,
+    pub trace: Option<TraceParent>,
     pub transactions: Transactions,
     meter: Arc<Meter>,
     effects: Effects,
@@ -69,6 +70,7 @@ impl Guest {
             memory,
             log,
             event: None,
+            trace: None,
             transactions: Transactions::default(),
             meter,
             effects: Effects::default(),
@@ -90,6 +92,15 @@ impl Guest {
 
     fn event(&self) -> Result<&Event, Stop> {
         self.event.as_deref().ok_or_else(|| Stop::Host("a guest ran outside a call".to_owned()))
+    }
+
+    /// Adds the call's trace context to the headers of a request or the meta of an emit, unless they have one.
+    fn pass_trace(&self, to: &mut Vec<(String, String)>) {
+        if let (Some(trace), Some(event)) = (self.trace, &self.event)
+            && !to.iter().any(|(name, _)| name.eq_ignore_ascii_case(TRACE_PARENT))
+        {
+            to.extend(trace.headers(event));
+        }
     }
 
     /// The cell of this name for the event's tenant and key.

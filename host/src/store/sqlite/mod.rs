@@ -24,7 +24,7 @@ use parking_lot::Mutex;
 use rusqlite::{Connection, OpenFlags, Row, Rows};
 use serde::{Serialize, de::DeserializeOwned};
 
-pub use self::{backup::backup, read::Counts};
+pub use self::backup::backup;
 use self::{cells::CellLog, checkpoint::Checkpointer, uids::Uids};
 use super::Seq;
 use crate::config::Retention;

@@ -13,29 +13,17 @@ use super::{Page, Store, collect, number, pack, text, unpack};
 use crate::{
     event::{Destination, Event, Name},
     store::{
-        AlertFilter, AlertRow, Cell, CellKind, Count, Deed, Job, Payload, PluginRecord, Progress, Scheduled,
+        AlertFilter, AlertRow, Cell, CellKind, Counts, Deed, Job, Payload, PluginRecord, Progress, Scheduled,
         SendResult, Seq, Switch, Version,
     },
 };
 
-/// All totals, as of one commit.
-pub struct Counts(BTreeMap<(String, Name), i64>);
-
-impl Counts {
-    pub fn of(&self, plugin: &str, count: Count) -> i64 {
-        self.0.get(&(count.name().to_owned(), plugin.into())).copied().unwrap_or_default()
-    }
-
-    pub fn total(&self, count: Count) -> i64 {
-        self.0.iter().filter(|((name, _), _)| name == count.name()).map(|(_, n)| n).sum()
-    }
-}
-
 impl Store {
     pub fn counts(&self) -> Result<Counts> {
         self.read(|db| {
-            let mut query = db.prepare_cached("SELECT name, plugin, n FROM counts")?;
-            let rows = query.query_and_then([], |row| Ok(((row.get(0)?, text(row, 1)?.into()), row.get(2)?)))?;
+            let mut query = db.prepare_cached("SELECT plugin, name, n FROM counts")?;
+            let rows =
+                query.query_and_then([], |row| Ok(((text(row, 0)?.into(), text(row, 1)?.into()), row.get(2)?)))?;
             rows.collect::<Result<_>>().map(Counts)
         })
     }

@@ -78,10 +78,10 @@ impl Apply<'_> {
             }
             Change::Bury(letter) => self.bury(letter)?,
             Change::Unbury { id } => {
-                let mut find = self.db.prepare_cached("SELECT plugin FROM dead WHERE id = ?")?;
-                if let Some(plugin) = find.query_one([id.cast_signed()], |row| row.get::<_, String>(0)).optional()? {
-                    let removed = self.run("DELETE FROM dead WHERE id = ?", [id.cast_signed()])?;
-                    self.add(&plugin, Count::Dead, -removed);
+                let mut delete = self.db.prepare_cached("DELETE FROM dead WHERE id = ? RETURNING plugin, cause")?;
+                let gone = delete.query_one([id.cast_signed()], |row| <(String, String)>::try_from(row)).optional()?;
+                if let Some((plugin, cause)) = gone {
+                    self.add(&plugin, Count::Dead(cause.parse()?), -1);
                 }
             }
             // They went into the log, all together.
@@ -157,7 +157,7 @@ impl Apply<'_> {
         let details = pack(&(letter.version, &letter.attempts_ms, &letter.failure))?;
         let row = (id, plugin, cause, tenant, key, uid, letter.at_ms, details, pack(&letter.payload)?);
         let added = self.run("INSERT INTO dead VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", row)?;
-        self.add(plugin, Count::Dead, added);
+        self.add(plugin, Count::Dead(letter.failure.cause), added);
         Ok(())
     }
 
@@ -195,7 +195,7 @@ impl Apply<'_> {
     fn finish(self) -> Result<()> {
         for ((plugin, count), n) in self.counts.iter().filter(|(_, n)| **n != 0) {
             let sql = "INSERT INTO counts VALUES (?1, ?2, ?3) ON CONFLICT DO UPDATE SET n = n + ?3";
-            self.run(sql, (plugin.as_str(), count.name(), n))?;
+            self.run(sql, (plugin.as_str(), count.name().as_str(), n))?;
         }
         Ok(())
     }

@@ -1,0 +1,1 @@
+../../../../plugins/overheat/src/lib.rs

@@ -1,0 +1,2 @@
+// For the bundler: the host provides these modules.
+export default { external: [/^andon:/] };
