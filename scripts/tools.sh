@@ -73,6 +73,21 @@ browser() {
     { apt-get update -qq && apt-get install -y -qq chromium; } >&2 && command -v chromium
 }
 
+# Prints the folder that has promtool. conda-forge's Prometheus lacks it, so it comes out of Debian's, uninstalled.
+promtool_folder() {
+    local folder=$TOOLS/promtool
+    if command -v promtool >/dev/null; then
+        dirname "$(command -v promtool)"
+        return
+    fi
+    if [[ ! -x $folder/usr/bin/promtool ]]; then
+        mkdir -p "$folder"
+        (cd "$folder" && { apt-get download -qq prometheus || { apt-get update -qq && apt-get download -qq prometheus; }; } &&
+            dpkg --extract prometheus_*.deb .) >&2 || return
+    fi
+    echo "$folder/usr/bin"
+}
+
 # Prints the folder of a Rust toolchain that has the WebAssembly target.
 wasm_rust() {
     if [[ -d $(rustc --print target-libdir --target $WASM) ]]; then
@@ -88,7 +103,7 @@ wasm_rust() {
 prepare_rig() {
     export ANDON_TEST_BIN=$TARGET/$1/andon ANDON_TEST_PLUGINS=$TARGET/plugins ANDON_TEST_RABBITMQ ANDON_TEST_PYTHON
     export ANDON_TEST_MAILPIT ANDON_TEST_SERVERS ANDON_TEST_JAVA ANDON_TEST_NODE ANDON_TEST_RUST ANDON_TEST_BROWSER
-    export ANDON_TEST_PROMETHEUS PYTHONDONTWRITEBYTECODE=1
+    export ANDON_TEST_PROMTOOL PYTHONDONTWRITEBYTECODE=1
     ANDON_TEST_RABBITMQ=${ANDON_TEST_RABBITMQ:-$(rabbitmq 4.2.5)}
     ANDON_TEST_PYTHON=$(python_tools)/bin/python
     ANDON_TEST_SERVERS=$(conda_env servers postgresql=18 mysql-server=9 redis-server=8)
@@ -97,7 +112,7 @@ prepare_rig() {
     ANDON_TEST_NODE=$(node_tools)
     ANDON_TEST_RUST=$(wasm_rust)
     ANDON_TEST_BROWSER=${ANDON_TEST_BROWSER:-$(browser)}
-    ANDON_TEST_PROMETHEUS=$(conda_env prometheus prometheus)
+    ANDON_TEST_PROMTOOL=$(promtool_folder)
     build_plugins "$ANDON_TEST_PLUGINS" plugins/*/ tests/guests/*/
     cargo build --workspace --locked --bins --profile "${1/debug/dev}"
 }

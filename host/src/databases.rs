@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use anyhow::Result;
-use futures_util::future::join_all;
+use futures_util::{FutureExt, future::join_all};
 
 use crate::{
     config::Database,
@@ -21,19 +21,22 @@ const RETRY_EVERY: Duration = Duration::from_secs(1);
 const SWEEP_EVERY: Duration = Duration::from_secs(5);
 /// A record is kept this long in any case, since hosts' clocks differ.
 const KEEP_MS: i64 = 5000;
+/// With a shared store it must also outlast the open transaction of a host that froze.
+const SHARED_KEEP_MS: i64 = 600_000;
 
 /// Runs until it is dropped.
 pub async fn run(host: &Host) {
     let mut config = host.watch_config();
     loop {
         let databases = config.borrow_and_update().sql.clone();
-        let chores = databases.iter().map(async |(name, database)| {
+        let own = databases.iter().filter(|(name, _)| host.pipeline.store.holds(name));
+        let chores = own.map(async |(name, database)| {
             let pool = Pool::new(Database { record: false, ..database.clone() }, STATEMENT_WITHIN);
             let outbox = database.outbox.iter().map(|table| follow_outbox(host, name, &table.0, &pool));
             tokio::join!(join_all(outbox), sweep(host, name, &pool))
         });
         tokio::select! {
-            _ = join_all(chores), if !databases.is_empty() => {}
+            () = join_all(chores).then(|_| std::future::pending()) => {}
             _ = config.wait_for(|config| config.sql != databases) => {}
         }
     }
@@ -88,10 +91,11 @@ async fn sweep(host: &Host, name: &Name, pool: &Arc<Pool>) {
     loop {
         tokio::time::sleep(SWEEP_EVERY).await;
         let config = host.config();
-        for (plugin, _) in
+        for (plugin, settings) in
             config.plugins.iter().filter(|(_, plugin)| plugin.sql.get(name).is_some_and(|sql| sql.record))
         {
-            let (before_ms, scope, of) = (now_ms() - KEEP_MS, ledger_scope(store, plugin), plugin.clone());
+            let keep_ms = store.shared().map_or(KEEP_MS, |_| SHARED_KEEP_MS + settings.timeout.ms());
+            let (before_ms, scope, of) = (now_ms() - keep_ms, ledger_scope(store, plugin), plugin.clone());
             let swept = async {
                 let first = store.blocking(move |store| store.first_waiting(&of)).await?;
                 anyhow::Ok(pool.sweep(scope, first.unwrap_or(u64::MAX), before_ms).await?)

@@ -1,12 +1,14 @@
 //! Wires the parts into one running host, and stops it in good order.
 
-use std::{sync::Arc, time::Duration};
+use std::{os::unix::process::CommandExt, process::Command, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result};
+use futures_util::future::OptionFuture;
 use tokio::{
     net::TcpListener,
     signal::unix::{SignalKind, signal},
     sync::watch,
+    task::{JoinHandle, JoinSet},
     time::timeout,
 };
 use tokio_util::sync::CancellationToken;
@@ -14,6 +16,7 @@ use tokio_util::sync::CancellationToken;
 use crate::{
     api,
     broker::Broker,
+    cluster::Cluster,
     config::{Config, Source},
     databases,
     pipeline::{Batch, Pipeline},
@@ -26,12 +29,15 @@ use crate::{
 
 /// How long a stop waits for clients and the broker, and for the last commit.
 const STOP_WITHIN: Duration = Duration::from_secs(8);
+const LINKS_END_WITHIN: Duration = Duration::from_secs(2);
 
 pub struct Host {
     config: watch::Receiver<Arc<Config>>,
     pub pipeline: Arc<Pipeline>,
     pub plugins: Arc<Plugins>,
     pub broker: Option<Arc<Broker>>,
+    /// `Some` if the store is shared.
+    pub cluster: Option<Cluster>,
     /// Cancelled once every plugin has loaded or been refused.
     pub loaded: CancellationToken,
     pub stopping: CancellationToken,
@@ -52,51 +58,109 @@ pub async fn run(source: Source) -> Result<()> {
     let stopping = stop_on_signal()?;
     let config_file = ConfigFile::open(source)?;
     let config = config_file.current();
-    let (store, writer) = Store::open(&config.store, config.retention, config.limits.store.0)
-        .with_context(|| format!("cannot open the store in {}", config.store.display()))?;
+    let name = format!("{}/{}", hostname::get()?.display(), config.listen);
+    let Some(opened) = stopping.run_until_cancelled(Store::open(&config, &name)).await else { return Ok(()) };
+    let (store, writer) = opened?;
     let listener =
         TcpListener::bind(config.listen).await.with_context(|| format!("cannot listen on {}", config.listen))?;
 
     spans::export(&config.telemetry, &config.service)?;
-    let pipeline = Pipeline::start(store, writer, config_file.subscribe())?;
-    let sandbox = Sandbox::new(config.limits.memory.0 as usize, Some(config.store.join("cache")))?;
+    let pipeline = Pipeline::start(store.clone(), writer, config_file.subscribe())?;
+    let sandbox = Sandbox::new(config.limits.memory.0 as usize, Some(config.data_dir.join("cache")))?;
     let host = Arc::new(Host {
         config: config_file.subscribe(),
         plugins: Plugins::new(pipeline.clone(), sandbox),
         broker: Broker::new(config_file.subscribe(), pipeline.clone())?,
+        cluster: store.shared().cloned().map(Cluster::new),
         pipeline,
         loaded: CancellationToken::new(),
-        stopping: stopping.clone(),
+        stopping,
     });
     tracing::info!("listening on http://{}", listener.local_addr()?);
-    let api = tokio::spawn(api::serve(listener, host.clone()));
+    let serving = host.serve(config_file, tokio::spawn(api::serve(listener, host.clone())));
+    let Some(store) = store.shared() else { return serving.await };
 
-    let mut broker = None;
-    if stopping.run_until_cancelled(host.plugins.start(config_file)).await.transpose()?.is_some() {
-        host.loaded.cancel();
-        host.pipeline.set_intake_up(host.broker.is_none());
-        broker = host.broker.clone().map(|broker| tokio::spawn(broker.run(stopping.clone())));
-        tracing::info!("ready; plugins are loaded from {}", config.plugins_dir.display());
-        let duties = async {
-            tokio::join!(
-                host.pipeline.run_scheduler(),
-                schedules::run(&host),
-                troubles::run(&host),
-                databases::run(&host)
-            )
+    let among_others = host.clone();
+    tokio::spawn(async move {
+        OptionFuture::from(among_others.cluster.as_ref().map(|cluster| cluster.run(&among_others))).await
+    });
+    match store.fenced.run_until_cancelled(serving).await {
+        Some(served) => served,
+        None if host.stopping.is_cancelled() => Ok(()),
+        None => start_afresh(),
+    }
+}
+
+impl Host {
+    async fn serve(&self, config_file: ConfigFile, api: JoinHandle<()>) -> Result<()> {
+        let mut links = JoinSet::new();
+        if let Some(started) = self.stopping.run_until_cancelled(self.plugins.start(config_file)).await {
+            started?;
+            self.loaded.cancel();
+            self.pipeline.set_intake_up(self.broker.is_none());
+            self.stopping.run_until_cancelled(self.work(&mut links)).await.transpose()?;
+        }
+
+        tracing::info!("stopping: what is in flight is finished or parked");
+        let hand_over = async {
+            self.pipeline.submit(Batch::default()).await?;
+            // Dropping the guards would set the plugins going again.
+            let halt = async { std::mem::forget(self.plugins.halt_all().await) };
+            tokio::join!(halt, links.join_all());
+            self.pipeline.submit(Batch::default()).await?;
+            // Callers may still be waiting on events that only another host can now run.
+            OptionFuture::from(self.pipeline.store.shared().map(|store| store.hold(0))).await.transpose()
         };
-        stopping.run_until_cancelled(duties).await;
+        let _ = timeout(STOP_WITHIN, async { tokio::join!(hand_over, api) }).await;
+        let last_commit = timeout(STOP_WITHIN, self.pipeline.submit(Batch::default())).await;
+        last_commit.context("the last commit could not be written; none of its events was acknowledged")??;
+        OptionFuture::from(self.pipeline.store.shared().map(|store| store.leave())).await.transpose()?;
+        tracing::info!("stopped");
+        Ok(())
     }
 
-    tracing::info!("stopping: what is in flight is finished or parked");
-    let intake = timeout(STOP_WITHIN, futures_util::future::join_all(broker.into_iter().chain([api])));
-    let (_, halted) = tokio::join!(intake, timeout(STOP_WITHIN, host.plugins.halt(|_| true)));
-    let last_commit = timeout(STOP_WITHIN, host.pipeline.submit(Batch::default())).await;
-    last_commit.context("the last commit could not be written; none of its events was acknowledged")??;
-    // Dropping the guards would set the plugins going again.
-    std::mem::forget(halted);
-    tracing::info!("stopped");
-    Ok(())
+    /// Runs until it is dropped. Whenever the host's partitions change, its duties begin anew.
+    async fn work(&self, links: &mut JoinSet<()>) -> Result<()> {
+        if let Some(cluster) = &self.cluster {
+            cluster.rebalance(self, cluster.until_due().await, async {}).await?;
+        }
+        tracing::info!("ready; plugins are loaded from {}", self.config().plugins_dir.display());
+        loop {
+            let term = self.stopping.child_token();
+            links.extend(self.broker.clone().map(|broker| broker.run(term.clone())));
+            let Some(cluster) = &self.cluster else { return self.duties().await };
+            let share = tokio::select! {
+                never = self.duties() => return never,
+                share = cluster.until_due() => share,
+            };
+            term.cancel();
+            let ended = async {
+                // What a link that hangs has not had acked or confirmed is delivered or sent again.
+                let _ = timeout(LINKS_END_WITHIN, links.join_next()).await;
+                links.shutdown().await;
+            };
+            cluster.rebalance(self, share, ended).await?;
+        }
+    }
+
+    async fn duties<Never>(&self) -> Never {
+        tokio::join!(
+            self.pipeline.run_scheduler(),
+            self.pipeline.run_inbox(),
+            schedules::run(self),
+            troubles::run(self),
+            databases::run(self),
+            OptionFuture::from(self.cluster.as_ref().map(|cluster| cluster.tidy(self))),
+        );
+        std::future::pending().await
+    }
+}
+
+/// All that a host has in memory rests on its lease, so one that has lost it becomes a new process.
+fn start_afresh() -> Result<()> {
+    tracing::error!("the other hosts have given this one up, and nothing more of its work counts; starting afresh");
+    let mut arguments = std::env::args_os();
+    Err(Command::new(arguments.next().unwrap_or_default()).args(arguments).exec()).context("cannot start afresh")
 }
 
 /// A second signal ends the process at once, which loses nothing either.

@@ -15,7 +15,7 @@ use crate::{
     host::Host,
     pipeline::{Arrival, Batch, Route},
     reload::{Status, View},
-    store::{Change, DeadFilter, DeadLetter, Deed, Job, Page, Payload, Progress, Record, Source, Step, Target},
+    store::{Change, Count, DeadFilter, DeadLetter, Deed, Job, Page, Payload, Progress, Record, Source, Step, Target},
 };
 
 const PAGE_ROWS: usize = 1000;
@@ -58,7 +58,7 @@ pub async fn run(host: &Host, mut request: Request, abandoned: impl Fn() -> bool
     let (mut tally, mut after) = (Tally::default(), 0);
 
     while !abandoned() {
-        let edits = pipeline.lock_edits().await;
+        let edits = pipeline.lock_edits().await?;
         let search = search.clone();
         let read = pipeline.store.blocking(move |store| {
             let letters = store.dead(&search, Page { after, rows })?;
@@ -78,6 +78,12 @@ pub async fn run(host: &Host, mut request: Request, abandoned: impl Fn() -> bool
             batch
                 .changes
                 .push(Change::Audit(Box::new(Deed { count: Some(tally.done as u64), ..request.deed.clone() })));
+            // So that the hosts that hold those keys read them again.
+            batch.changes.extend(holding.iter().map(|plugin| Change::Add {
+                plugin: plugin.clone(),
+                count: Count::Edits,
+                n: 1,
+            }));
             let _halted = host.plugins.halt(|name| holding.contains(name)).await;
             pipeline.submit(batch).await?;
         }

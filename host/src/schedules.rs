@@ -26,7 +26,7 @@ pub async fn run(host: &Host) {
     loop {
         let (config, mut nap_ms) = (host.config(), LONGEST_NAP_MS);
         if *host.pipeline.gate().borrow() == Gate::Open {
-            for (name, schedule) in &config.schedules {
+            for (name, schedule) in config.schedules.iter().filter(|(name, _)| host.pipeline.store.holds(name)) {
                 match tick(host, name, schedule, marks.remove(name)).await {
                     Ok(mark) => {
                         nap_ms = nap_ms.min(schedule.next_after(mark.1).map_or(nap_ms, |next_ms| next_ms - now_ms()));

@@ -17,16 +17,16 @@ const EVENTS: u64 = 300_000;
 const FEWER: u64 = 30_000;
 
 /// A queue, declared by Andon itself and left idle, and the stopped host that consumes it.
-async fn idle_queue() -> (Amqp, Rig) {
+pub async fn idle_queue(setup: Setup) -> (Amqp, Rig) {
     let amqp = Amqp::shared().await;
-    let rig = Rig::setup().config(&amqp.workshop(&amqp.url)).plugin("counter", "counter", "").start().await;
+    let rig = setup.config(&amqp.workshop(&amqp.url)).plugin("counter", "counter", "").start().await;
     rig.until_link("consume", "equipment", "up").await;
     rig.stop().await;
     (amqp, rig)
 }
 
 /// Returns the rate, with confirms awaited a thousand at a time.
-async fn fill(amqp: &Amqp, bodies: impl Iterator<Item = String>) -> f64 {
+pub async fn fill(amqp: &Amqp, bodies: impl Iterator<Item = String>) -> f64 {
     let bodies: Vec<_> = bodies.collect();
     let began = Instant::now();
     for batch in bodies.chunks(((8 << 20) / bodies[0].len()).min(1000)) {
@@ -39,20 +39,25 @@ async fn fill(amqp: &Amqp, bodies: impl Iterator<Item = String>) -> f64 {
 }
 
 async fn andon(workload: Workload<'_>) -> f64 {
-    let (amqp, rig) = idle_queue().await;
+    let (amqp, rig) = idle_queue(Rig::setup()).await;
     fill(&amqp, workload.ordered()).await;
     rig.start().await;
     let rate = until_done(&rig, "counter", workload.events).await;
-    check(&rig, "counter", workload.events).await;
-    rig.stop().await;
-    amqp.until_queue("equipment", 0, 0).await;
-    amqp.delete("equipment").await;
+    drained(&amqp, &rig, workload.events).await;
     rate
 }
 
+/// Expects every event to be counted and acked.
+pub async fn drained(amqp: &Amqp, rig: &Rig, events: u64) {
+    check(rig, "counter", events).await;
+    rig.stop().await;
+    amqp.until_queue("equipment", 0, 0).await;
+    amqp.delete("equipment").await;
+}
+
 /// A lapin consumer that does `work` on each message, and acks each or a batch at a time.
-async fn lapin(workload: Workload<'_>, ack_each: bool, mut work: impl FnMut(&Delivery)) -> f64 {
-    let (amqp, _) = idle_queue().await;
+pub async fn lapin(workload: Workload<'_>, ack_each: bool, mut work: impl AsyncFnMut(&Delivery)) -> f64 {
+    let (amqp, _) = idle_queue(Rig::setup()).await;
     fill(&amqp, workload.ordered()).await;
     let channel = amqp.connection.create_channel().await.unwrap();
     channel.basic_qos(2000, BasicQosOptions::default()).await.unwrap();
@@ -67,7 +72,7 @@ async fn lapin(workload: Workload<'_>, ack_each: bool, mut work: impl FnMut(&Del
     for n in 1..=workload.events {
         let delivery = consumer.next().await.unwrap().unwrap();
         began.get_or_insert_with(Instant::now);
-        work(&delivery);
+        work(&delivery).await;
         if ack_each || n % 500 == 0 || n == workload.events {
             assert!(delivery.acker.ack(BasicAckOptions { multiple: !ack_each }).await.unwrap());
         }
@@ -82,7 +87,7 @@ async fn transaction_each() -> f64 {
     let folder = tempfile::tempdir().unwrap();
     let schema = "CREATE TABLE seen (uid TEXT PRIMARY KEY) WITHOUT ROWID; CREATE TABLE counts (key TEXT PRIMARY KEY, n) WITHOUT ROWID";
     let mut db = database(&folder, schema);
-    lapin(STANDARD.of(FEWER), true, |delivery| {
+    lapin(STANDARD.of(FEWER), true, async |delivery| {
         let (event, transaction) =
             (serde_json::from_slice::<Value>(&delivery.data).unwrap(), db.transaction().unwrap());
         let run = |sql, field: &str| transaction.prepare_cached(sql).unwrap().execute([event[field].text()]).unwrap();
@@ -96,7 +101,7 @@ async fn transaction_each() -> f64 {
 
 /// Another program's rate, read off the queue's length.
 async fn program(command: &[&str], events: u64, wrap: impl Fn(&str, String) -> String) -> f64 {
-    let (amqp, _) = idle_queue().await;
+    let (amqp, _) = idle_queue(Rig::setup()).await;
     let queue = amqp.queue("equipment");
     fill(&amqp, STANDARD.of(events).ordered().map(|event| wrap(&queue, event))).await;
     let mut process = tokio::process::Command::new(command[0]);
@@ -120,8 +125,8 @@ pub async fn drain() {
     let [andon, ceiling, each] = medians(async || {
         [
             andon(workload).await,
-            lapin(workload, false, |_| ()).await,
-            lapin(STANDARD.of(EVENTS / 3), true, |_| ()).await,
+            lapin(workload, false, async |_| ()).await,
+            lapin(STANDARD.of(EVENTS / 3), true, async |_| ()).await,
         ]
     })
     .await;
@@ -157,7 +162,7 @@ pub async fn peers() {
 pub async fn relay() {
     let workload = Workload { fields: r#""emit":327681,"#, ..STANDARD.of(200_000) };
     let [andon, bare] = medians(async || {
-        let (amqp, rig) = idle_queue().await;
+        let (amqp, rig) = idle_queue(Rig::setup()).await;
         let bare = fill(&amqp, workload.ordered()).await;
         amqp.delete("equipment").await;
 
@@ -183,6 +188,6 @@ pub async fn relay() {
 
 pub async fn large() {
     let workload = Workload { bytes: 1 << 20, ..STANDARD.of(1000) };
-    let [andon, bare] = medians(async || [andon(workload).await, lapin(workload, false, |_| ()).await]).await;
+    let [andon, bare] = medians(async || [andon(workload).await, lapin(workload, false, async |_| ()).await]).await;
     table::ratio("Drain a queue of 1 MiB events", andon, ("lapin with no work and cumulative acks", bare), None);
 }

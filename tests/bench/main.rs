@@ -4,6 +4,7 @@
 
 mod broker;
 mod client;
+mod hosts;
 mod http;
 mod plugins;
 mod scale;
@@ -39,6 +40,8 @@ async fn main() {
         "slow" => plugins::slow,
         "relay" => broker::relay,
         "sql" => sql::stock,
+        "postgres" => hosts::postgres,
+        "hosts" => hosts::several,
         "resume" => plugins::resume,
         "python" => plugins::python,
         "tenants" => scale::tenants,

@@ -66,6 +66,10 @@ pub fn under(case: &str, figure: f64, unit: &str, baseline: &str, limit: f64) {
     row(case, &format!("{figure:.1} {unit}"), baseline, "", &format!("< {limit:.1} {unit}"), figure < limit);
 }
 
+pub fn figure(case: &str, figure: f64, unit: &str) {
+    row(case, &format!("{figure:.1} {unit}"), "", "", "", true);
+}
+
 /// A time on a large store against the same on a small one.
 pub fn times(case: &str, large_ms: f64, small_ms: f64) {
     row(

@@ -100,7 +100,7 @@ async fn an_edit_applies_while_running_and_a_bad_one_leaves_the_old_settings() {
     rig.until_logged("passed its memory limit").await;
     assert_eq!(limit().await, "2");
 
-    rig.write_config("store = \"elsewhere\"\n[plugins.puppet]\nsettings.limit = 5");
+    rig.write_config("service = \"another\"\n[plugins.puppet]\nsettings.limit = 5");
     rig.until_logged("its other changes need a restart").await;
     until("the new setting serves", async || limit().await == "5").await;
 }

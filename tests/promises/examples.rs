@@ -58,3 +58,25 @@ async fn the_demo_contains_a_fault_mends_it_and_ends_by_itself() {
         assert_has(&printed, part);
     }
 }
+
+#[tokio::test]
+async fn the_manuals_producers_work() {
+    let (amqp, desk) = (Amqp::shared().await, Desk::default());
+    let rig = Rig::setup()
+        .config(&amqp.workshop(&amqp.url))
+        .plugin("puppet", "puppet", "settings.do = ['note']")
+        .start()
+        .await;
+    rig.until_link("consume", "equipment", "up").await;
+    let page = read_source("docs/publishing.md").replace("mes.queue.", &amqp.prefix);
+    let mut seen = Vec::new();
+    for (language, run) in [("python", "python"), ("js", "node --input-type=module"), ("sh", "sh")] {
+        let (_, code) = page.split_once(&format!("```{language}\n")).unwrap();
+        fs::write(desk.path("code"), code.split_once("```").unwrap().0).unwrap();
+        desk.run(&format!("ln -sfn $NODE_PATH node_modules; AMQP_URL={} ANDON_URL={} {run} < code", amqp.url, rig.url))
+            .await
+            .ok();
+        seen.push(seen.len() + 1);
+        rig.until_state("puppet", "press-17", "seen", json!(seen)).await;
+    }
+}

@@ -104,7 +104,8 @@ async fn different_keys_run_side_by_side_up_to_the_limit_and_one_key_never_does(
     rig.publish(["d", "e", "f", "g"].map(call)).await;
     until("four calls are running", async || web.hits() == 4).await;
     rig.publish([event("h", 1)]).await;
-    assert_eq!((web.hits(), rig.status().await["waiting"].number()), (4, 9));
+    rig.until_status("waiting", 9).await;
+    assert_eq!(web.hits(), 4);
     web.open_gate();
     rig.until_plugin("puppet", "done", 10).await;
 }

@@ -84,7 +84,7 @@ async fn the_host_tells_of_each_trouble_once_with_the_broker_down_and_of_its_end
 
 #[tokio::test]
 async fn a_store_with_no_room_is_told_of() {
-    let rig = Rig::setup().config("limits.store = \"100KB\"").plugin("ear", "puppet", EAR).start().await;
+    let rig = Rig::setup().on_sqlite().config("limits.store = \"100KB\"").plugin("ear", "puppet", EAR).start().await;
     until_heard(&rig, "store_failing", "has reached its budget").await;
 }
 

@@ -31,7 +31,7 @@ impl Desk {
             python.parent().unwrap().to_owned(),
             node.join("bin"),
             node.join("tools/node_modules/.bin"),
-            provided("ANDON_TEST_PROMETHEUS").join("bin"),
+            provided("ANDON_TEST_PROMTOOL"),
         ];
         let path =
             tools.iter().rev().fold(env::var("PATH").unwrap(), |path, tool| format!("{}:{path}", tool.display()));

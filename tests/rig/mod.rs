@@ -9,6 +9,7 @@ mod mail;
 mod proxy;
 mod rabbit;
 mod server;
+mod service;
 mod sql;
 mod stand_in;
 pub mod wasm;
@@ -28,8 +29,10 @@ pub use host::{Answer, Output, Rig, Setup};
 pub use mail::Mailpit;
 pub use proxy::Proxy;
 pub use rabbit::Rabbit;
+pub use rustix::process::Signal;
 pub use serde_json::{Value, json};
 pub use server::Server;
+pub use service::Service;
 pub use sql::{Db, PASSWORD, Redis, SqlServer};
 pub use stand_in::{Request, StandIn};
 pub use web::Web;
@@ -40,6 +43,11 @@ pub const DEADLINE: Duration = Duration::from_secs(60);
 /// A path that `scripts/test` provides.
 pub fn provided(variable: &str) -> PathBuf {
     env::var_os(variable).unwrap_or_else(|| panic!("{variable} is not set: run the tests with scripts/test")).into()
+}
+
+/// `scripts/test` runs the same promises again with `ANDON_TEST_STORE=postgres`.
+pub fn on_postgres() -> bool {
+    env::var("ANDON_TEST_STORE").is_ok_and(|store| store == "postgres")
 }
 
 pub fn repository() -> PathBuf {

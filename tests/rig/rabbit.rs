@@ -1,6 +1,7 @@
 //! A real RabbitMQ on free loopback ports.
 
 use std::{
+    borrow::Borrow,
     fs,
     path::PathBuf,
     sync::{Arc, LazyLock},
@@ -12,6 +13,8 @@ const START: &str = r#"epmd -port "$ERL_EPMD_PORT" -address 127.0.0.1 & rabbitmq
 
 pub struct Rabbit {
     server: Server,
+    name: &'static str,
+    script: &'static str,
     pub port: u16,
     pub tls_port: u16,
 }
@@ -30,8 +33,39 @@ impl Rabbit {
     }
 
     pub fn stopped() -> Self {
-        let [port, tls_port, epmd_port, cluster_port] = [(); 4].map(|()| free_port());
-        let server = Server::new("ANDON_TEST_RABBITMQ", &[port, tls_port, epmd_port]);
+        let epmd_port = free_port();
+        Self::node("rabbit", epmd_port, START, &[epmd_port], "")
+    }
+
+    /// Three nodes, and the name server that they find each other through.
+    pub fn cluster() -> (Vec<Self>, Server) {
+        let (names, epmd_port) = (["one", "two", "three"], free_port());
+        let epmd = Server::new("ANDON_TEST_RABBITMQ", &[epmd_port]);
+        epmd.start(&format!("epmd -port {epmd_port} -address 127.0.0.1"));
+        let peers: String = (1..)
+            .zip(names)
+            .map(|(n, name)| format!("cluster_formation.classic_config.nodes.{n} = {name}@localhost\n"))
+            .collect();
+        let nodes = names.map(|name| Self::node(name, epmd_port, "rabbitmq-server", &[], &peers));
+        for node in &nodes {
+            node.run("echo together > .erlang.cookie; chmod 400 .erlang.cookie");
+            node.start();
+        }
+        nodes[0].run("rabbitmqctl await_online_nodes 3");
+        (nodes.into(), epmd)
+    }
+
+    /// Which of the nodes leads this quorum queue, as far as the first knows.
+    pub fn leader(nodes: &[impl Borrow<Self>], queue: &str) -> usize {
+        let ask =
+            format!("until rabbitmq-queues quorum_status {queue} --formatter csv | grep leader; do sleep 0.2; done");
+        let row = nodes[0].borrow().server.run(&ask);
+        nodes.iter().position(|node| row.contains(&format!("{}@", node.borrow().name))).unwrap()
+    }
+
+    fn node(name: &'static str, epmd_port: u16, script: &'static str, more_ports: &[u16], more_config: &str) -> Self {
+        let [port, tls_port, cluster_port] = [(); 3].map(|()| free_port());
+        let server = Server::new("ANDON_TEST_RABBITMQ", &[&[port, tls_port], more_ports].concat());
         let home = server.path("").display().to_string();
         let config = format!(
             "listeners.tcp.default = 127.0.0.1:{port}
@@ -40,7 +74,7 @@ impl Rabbit {
              ssl_options.keyfile = {home}server.key
              ssl_options.verify = verify_none
              distribution.listener.interface = 127.0.0.1
-            "
+             {more_config}"
         );
         fs::write(server.path("rabbitmq.conf"), config.lines().map(str::trim).collect::<Vec<_>>().join("\n")).unwrap();
         fs::write(server.path("enabled_plugins"), "[].").unwrap();
@@ -48,14 +82,14 @@ impl Rabbit {
         let server = server
             .with("ERL_EPMD_PORT", epmd_port)
             .with("ERL_EPMD_ADDRESS", "127.0.0.1")
-            .with("RABBITMQ_NODENAME", "rabbit@localhost")
+            .with("RABBITMQ_NODENAME", format!("{name}@localhost"))
             .with("RABBITMQ_DIST_PORT", cluster_port)
             .with("RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS", "+sbwt none +sbwtdcpu none +sbwtdio none")
             .with("RABBITMQ_CONFIG_FILE", format!("{home}rabbitmq.conf"))
             .with("RABBITMQ_ENABLED_PLUGINS_FILE", format!("{home}enabled_plugins"))
             .with("RABBITMQ_MNESIA_BASE", format!("{home}data"))
             .with("RABBITMQ_LOG_BASE", format!("{home}logs"));
-        Self { server, port, tls_port }
+        Self { server, name, script, port, tls_port }
     }
 
     pub fn url(&self) -> String {
@@ -73,7 +107,7 @@ impl Rabbit {
 
     /// Blocks until it takes connections.
     pub fn start(&self) {
-        self.server.start(START);
+        self.server.start(self.script);
     }
 
     /// SIGKILL. Its data stays.

@@ -79,6 +79,16 @@ impl SqlServer {
         self.server.path("ca.pem")
     }
 
+    /// That of a new database. Blocks.
+    pub fn store_url(&self) -> String {
+        let (name, url) =
+            (format!("s{}", fastrand::u32(..)), format!("postgres://root:{PASSWORD}@127.0.0.1:{}", self.port));
+        self.server.run(&format!(
+            "until pg_isready -d {url}; do sleep 0.1; done; psql {url}/postgres -c 'CREATE DATABASE {name}'"
+        ));
+        format!("{url}/{name}")
+    }
+
     pub async fn database(&self) -> Db {
         let (name, url) =
             (format!("t{}", fastrand::u32(..)), format!("{}://root:{PASSWORD}@127.0.0.1:{}", self.scheme, self.port));

@@ -66,7 +66,7 @@ pub(super) fn items(report: HostReport, counts: &Counts) -> Vec<PluginItem> {
 
 pub(super) async fn list(State(host): App) -> Answer<List<PluginItem>> {
     let counts = host.pipeline.store.blocking(|store| store.counts()).await?;
-    Ok(Json(List { items: items(host.report(), &counts), next: None }))
+    Ok(Json(List { items: items(host.service_report(), &counts), next: None }))
 }
 
 pub(super) async fn order(
@@ -77,7 +77,7 @@ pub(super) async fn order(
     let Path((name, order)) = path?;
     if host.plugins.exists(&name) {
         let deed = note.deed(json!(order).as_str().unwrap_or_default(), &name)?;
-        host.plugins.order(&name, order, deed).await.map_err(|error| Refusal::new(StatusCode::CONFLICT, error))?;
+        host.order(&name, order, deed).await.map_err(|error| Refusal::new(StatusCode::CONFLICT, error))?;
     }
     let Json(all) = list(State(host)).await?;
     all.items.into_iter().find(|item| item.name == name).map(Json).ok_or_else(|| Refusal::no_plugin(&name))

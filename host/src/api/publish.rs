@@ -13,7 +13,7 @@ use axum::{
 use futures_util::StreamExt;
 use serde::{Deserialize, Serialize};
 use tokio::{
-    sync::{Semaphore, SemaphorePermit, mpsc},
+    sync::{Semaphore, SemaphorePermit},
     time::timeout,
 };
 
@@ -21,7 +21,7 @@ use super::{App, Refusal, reply::Query};
 use crate::{
     event::{Body, Decoded, Misread, Name, TRACE_PARENT, TRACE_STATE, TooLarge, now_ms},
     host::Host,
-    pipeline::{Arrival, Batch, CallResult, Gate, Route, Watch},
+    pipeline::{Arrival, Batch, CallResult, Gate, Route},
     store::Source,
 };
 
@@ -29,7 +29,6 @@ use crate::{
 const SMALL_BYTES: usize = 64 << 10;
 static LARGE_TURNS: Semaphore = Semaphore::const_new(4);
 const READ_WITHIN: Duration = Duration::from_secs(60);
-const WAIT_AT_MOST: Duration = Duration::from_secs(30);
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -96,10 +95,10 @@ async fn take(host: &Host, events: Vec<Decoded>, options: &Options, turn: Option
             .ok_or(Refusal::unavailable("the host is stopping"))?;
     }
     let mut gate = host.pipeline.gate();
-    if let Some(reason) = gate.borrow().reason() {
+    if let Some(reason) = host.pipeline.intake_stopped() {
         return Err(Refusal::unavailable(reason));
     }
-    let (watch, updates) = watch(host, options.wait.as_deref())?.unzip();
+    let (watch, waiter) = awaited(host, options.wait.as_deref())?.map(|plugins| host.pipeline.watch(plugins)).unzip();
     let uids: Vec<_> = events.iter().map(|decoded| decoded.event.uid.clone()).collect();
     let arrivals =
         events.into_iter().map(|decoded| Arrival::from_outside(decoded, Source::Http, Route::ByModule)).collect();
@@ -114,22 +113,16 @@ async fn take(host: &Host, events: Vec<Decoded>, options: &Options, turn: Option
     };
     drop(turn);
 
-    let mut published =
-        Published { accepted: uids.len() - receipt.duplicates, duplicates: receipt.duplicates, uids, results: None };
-    let Some(mut updates) = updates else { return Ok((StatusCode::ACCEPTED, Json(published))) };
-    let results = published.results.insert(receipt.results);
-    let follow = async {
-        while let Some((index, outcome, reason)) = updates.recv().await {
-            (results[index].outcome, results[index].reason) = (outcome, reason);
-        }
+    let (accepted, duplicates) = (uids.len() - receipt.duplicates, receipt.duplicates);
+    let (status, results) = match waiter {
+        Some(waiter) => (StatusCode::OK, Some(waiter.results(receipt, &uids).await)),
+        None => (StatusCode::ACCEPTED, None),
     };
-    let _ = timeout(WAIT_AT_MOST, follow).await;
-    Ok((StatusCode::OK, Json(published)))
+    Ok((status, Json(Published { accepted, duplicates, uids, results })))
 }
 
-type Updates = mpsc::UnboundedReceiver<(usize, crate::pipeline::Went, Option<String>)>;
-
-fn watch(host: &Host, wait: Option<&str>) -> Result<Option<(Watch, Updates)>, Refusal> {
+/// `None` if the caller does not wait, and `Some(None)` if for every plugin.
+fn awaited(host: &Host, wait: Option<&str>) -> Result<Option<Option<Vec<Name>>>, Refusal> {
     let plugins = match wait {
         None | Some("false") => return Ok(None),
         Some("true" | "") => None,
@@ -138,8 +131,7 @@ fn watch(host: &Host, wait: Option<&str>) -> Result<Option<(Watch, Updates)>, Re
     if let Some(unknown) = plugins.iter().flatten().find(|name| !host.plugins.exists(name)) {
         return Err(Refusal::bad(format!("wait takes true or plugin names, and there is no plugin named {unknown}")));
     }
-    let (updates, receiver) = mpsc::unbounded_channel();
-    Ok(Some((Watch { plugins, updates }, receiver)))
+    Ok(Some(plugins))
 }
 
 async fn read(request: Request, max_bytes: usize) -> Result<(Body, Option<SemaphorePermit<'static>>), Refusal> {

@@ -14,7 +14,8 @@ use crate::{
     broker::LinkReport,
     dispatch::{BOUNDS_US, Histogram},
     event::Name,
-    store::{Cell, Count},
+    report::HostItem,
+    store::{Cell, Count, StateFilter},
 };
 
 #[derive(Serialize)]
@@ -30,6 +31,7 @@ pub(super) struct Status {
     intake_stopped: Option<String>,
     plugins: Vec<PluginItem>,
     broker: Option<Vec<LinkReport>>,
+    hosts: Option<Vec<HostItem>>,
     latency: Vec<Bucket>,
 }
 
@@ -42,7 +44,7 @@ struct Bucket {
 
 pub(super) async fn status(State(host): App) -> Answer<Status> {
     let counts = host.pipeline.store.blocking(|store| store.counts()).await?;
-    let (mut report, mut latency) = (host.report(), Histogram::default());
+    let (mut report, mut latency) = (host.service_report(), Histogram::default());
     report.plugins.values().for_each(|(_, stats)| latency.add(&stats.latency));
     let bucket = |(us, count)| Bucket { within_ms: (us < u64::MAX).then_some(us as f64 / 1000.0), count };
     Ok(Json(Status {
@@ -56,12 +58,13 @@ pub(super) async fn status(State(host): App) -> Answer<Status> {
         intake_stopped: report.intake_stopped.take(),
         broker: host.broker.is_some().then(|| std::mem::take(&mut report.links)),
         plugins: plugins::items(report, &counts),
+        hosts: host.hosts(),
         latency: BOUNDS_US.into_iter().zip(latency.buckets).map(bucket).collect(),
     }))
 }
 
 pub(super) async fn ready(State(host): App) -> Result<&'static str, Refusal> {
-    match host.pipeline.gate().borrow().reason() {
+    match host.pipeline.intake_stopped() {
         Some(reason) => Err(Refusal::unavailable(reason)),
         None if !host.loaded.is_cancelled() => Err(Refusal::unavailable("plugins are still loading")),
         None => Ok("ready\n"),
@@ -94,18 +97,11 @@ pub(super) async fn state(State(host): App, Query(query): Query<StateQuery>) -> 
     let cell = |cursor| postcard::from_bytes::<Cell>(&BASE64_URL_SAFE_NO_PAD.decode(cursor).ok()?).ok();
     let after =
         after.map(|cursor| cell(cursor).ok_or(Refusal::bad("after is not a cursor from this list"))).transpose()?;
+    let filter = StateFilter { plugin, tenant, key };
     let list = host.pipeline.store.blocking(move |store| {
         page(
             limit,
-            |last: Option<&(Cell, _)>, rows| {
-                store.state(
-                    &plugin,
-                    tenant.as_deref(),
-                    key.as_deref(),
-                    last.map(|(cell, _)| cell).or(after.as_ref()),
-                    rows,
-                )
-            },
+            |last: Option<&(Cell, _)>, rows| store.state(&filter, last.map(|(cell, _)| cell).or(after.as_ref()), rows),
             |(cell, _)| BASE64_URL_SAFE_NO_PAD.encode(postcard::to_stdvec(cell).unwrap_or_default()),
             |(Cell { tenant, key, name, .. }, value)| StateItem { tenant, key, name, value: shown(&value) },
         )

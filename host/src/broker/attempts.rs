@@ -46,6 +46,9 @@ pub struct Traffic {
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct LinkReport {
+    /// Set only where hosts share a store.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub host: Option<String>,
     pub role: Role,
     pub name: String,
     #[serde(flatten)]
@@ -103,7 +106,13 @@ impl Broker {
         let (links, traffic) = (self.links.lock().clone(), self.traffic.lock());
         let report = |(link, state): (LinkName, _)| {
             let traffic = traffic.get(&link).copied().unwrap_or_default();
-            LinkReport { role: link.0, name: link.1, state, traffic }
+            LinkReport {
+                host: self.pipeline.store.shared().map(|store| store.name.clone()),
+                role: link.0,
+                name: link.1,
+                state,
+                traffic,
+            }
         };
         links.into_iter().map(report).collect()
     }

@@ -99,7 +99,11 @@ impl Broker {
             let catalogue = config.borrow_and_update().envelope.catalogue.clone();
             let queues = catalogue.queues().filter(|(queue, _)| catalogue.consumes(queue));
             let inlets = queues.map(|(queue, _)| Inlet::Queue(queue.clone())).chain([Inlet::Broadcast, Inlet::System]);
-            let inlets: Vec<_> = inlets.collect();
+            let inlets: Vec<_> =
+                inlets.filter(|inlet| self.pipeline.store.holds(&self.topology.queue(inlet))).collect();
+            if inlets.is_empty() {
+                self.pipeline.set_intake_up(true);
+            }
             consumers
                 .extract_if(.., |inlet, _| !inlets.contains(inlet))
                 .for_each(|(_, stop): (_, CancellationToken)| stop.cancel());

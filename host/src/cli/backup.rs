@@ -2,12 +2,12 @@
 
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use bytesize::ByteSize;
 use clap::Args;
 
 use super::{Options, output::print};
-use crate::store;
+use crate::{config::StorePlace, store};
 
 #[derive(Args)]
 pub(super) struct Backup {
@@ -17,7 +17,10 @@ pub(super) struct Backup {
 
 impl Backup {
     pub(super) fn run(self, options: &Options) -> Result<()> {
-        let bytes = store::backup(&options.source().load()?.store, &self.folder)?;
+        let StorePlace::Folder(from) = options.source().load()?.store else {
+            bail!("the store is in PostgreSQL: back it up with that server's tools, such as pg_dump");
+        };
+        let bytes = store::backup(&from, &self.folder)?;
         match options.json {
             true => print(serde_json::json!({ "folder": self.folder, "bytes": bytes })),
             false => print(format_args!("copied the store to {} ({})", self.folder.display(), ByteSize(bytes))),

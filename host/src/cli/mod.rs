@@ -15,6 +15,7 @@ mod run;
 mod send;
 mod state;
 mod status;
+mod store;
 mod switch;
 mod trace;
 mod try_out;
@@ -104,6 +105,9 @@ enum Verb {
     },
     /// Copy the store, while the host runs or not
     Backup(backup::Backup),
+    /// Move the store to PostgreSQL
+    #[command(subcommand)]
+    Store(store::Store),
     /// Print the script that completes these commands in a shell
     Completions { shell: clap_complete::Shell },
 }
@@ -150,6 +154,7 @@ impl Verb {
                 Client::new(options)?.list("audit", &(), limit, &columns, "nothing has been done").await
             }
             Self::Backup(backup) => backup.run(options),
+            Self::Store(store) => store.run(options).await,
             Self::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut Cli::command(), "andon", &mut script);

@@ -29,6 +29,13 @@ impl Fields {
         let json = self.raw(name).unwrap_or_default();
         match (name, json.parse()) {
             ("event_id", Ok(id)) => EventId(id).to_string(),
+            ("differs", _) => {
+                let versions: BTreeMap<String, Option<String>> = serde_json::from_str(json).unwrap_or_default();
+                let each = versions
+                    .iter()
+                    .map(|(name, version)| format!("{name} {}", version.as_deref().unwrap_or("missing")));
+                each.collect::<Vec<_>>().join(", ")
+            }
             _ => serde_json::from_str(json)
                 .or_else(|_| serde_json::from_str(json).map(|items: Vec<String>| items.join(" ")))
                 .unwrap_or_else(|_| json.to_owned()),

@@ -22,11 +22,14 @@ pub(super) async fn run(client: &Client) -> Result<()> {
         }
         print("")?;
         print_plugins(&status.list("plugins")?)?;
-        let links = status.list("broker")?;
-        if !links.is_empty() {
-            print("")?;
-        }
-        Table::new(&["role", "name", "state", "messages", "ready", "reason"]).print(&links)
+        let (hosts, links) = (status.list("hosts")?, status.list("broker")?);
+        let link_columns = ["host", "role", "name", "state", "messages", "ready", "reason"];
+        let tables = [
+            (&hosts, &["name", "partitions", "differs", "intake_stopped"][..]),
+            (&links, &link_columns[usize::from(hosts.is_empty())..]),
+        ];
+        let mut tables = tables.into_iter().filter(|(rows, _)| !rows.is_empty());
+        tables.try_for_each(|(rows, columns)| print("").and_then(|()| Table::new(columns).print(rows)))
     });
     report.await
 }

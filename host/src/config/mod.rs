@@ -21,13 +21,14 @@ use serde::Deserialize;
 
 pub use plugin::{InstanceUse, Order, PluginConfig, Policy};
 pub use schedule::Schedule;
-pub use servers::{Database, DatabaseUrl, Dialect, Mail, Redis};
+pub use servers::{Database, DatabaseUrl, Dialect, Mail, Redis, StorePlace};
 pub use telemetry::Telemetry;
 pub use units::{OneOrMany, Rate, Span};
 
 use crate::event::{BROADCAST_MODULE, Catalogue, Envelope, EventId, FieldNames, Module, Name};
 
 const DEFAULT_FILE: &str = "andon.toml";
+const DEFAULT_STORE: &str = "data";
 const DEFAULT_RECHECK: EventId = EventId::new(BROADCAST_MODULE, 1);
 
 #[derive(Clone, PartialEq)]
@@ -35,7 +36,9 @@ pub struct Config {
     pub service: Name,
     pub listen: SocketAddr,
     pub plugins_dir: PathBuf,
-    pub store: PathBuf,
+    pub store: StorePlace,
+    /// The store's folder, or beside a shared store one for compiled code alone.
+    pub data_dir: PathBuf,
     pub tokens: Option<Tokens>,
     pub limits: Limits,
     pub retention: Retention,
@@ -197,8 +200,17 @@ impl Config {
             ensure!(publish != admin, "tokens.publish and tokens.admin must differ");
         }
 
-        let store = file.store.as_deref().unwrap_or("data");
-        ensure!(!store.contains("://"), "store must be a folder");
+        let service = file.service.unwrap_or("andon".into());
+        let store = StorePlace::new(file.store.as_deref().unwrap_or(DEFAULT_STORE), folder).context("store")?;
+        let data_dir = match &store {
+            StorePlace::Folder(store) => store.clone(),
+            StorePlace::Postgres(_) => folder.join(DEFAULT_STORE),
+        };
+        // PostgreSQL would cut a longer name of a schema short.
+        ensure!(
+            matches!(store, StorePlace::Folder(_)) || service.len() <= 57,
+            "with PostgreSQL, service may have 57 bytes"
+        );
         let Limits { event, request, .. } = file.limits;
         ensure!(event <= request, "limits.event is larger than limits.request");
         ensure!(request <= ByteSize::mib(256), "limits.request can be 256 MiB at most");
@@ -230,10 +242,11 @@ impl Config {
         };
         let schedules = file.schedules.into_iter().map(schedule).collect::<Result<_>>()?;
         Ok(Self {
-            service: file.service.unwrap_or("andon".into()),
+            service,
             listen,
             plugins_dir: folder.join(file.plugins_dir.unwrap_or("plugins".into())),
-            store: folder.join(store),
+            store,
+            data_dir,
             tokens: file.tokens,
             limits: file.limits,
             retention: file.retention,

@@ -1,8 +1,12 @@
-//! The servers that plugins may be granted: `[sql.NAME]`, `[redis.NAME]` and `allow_mail`.
+//! Where the store is, and the servers that plugins may be granted: `[sql.NAME]`, `[redis.NAME]` and `allow_mail`.
 //!
 //! Their URLs hold passwords, so nothing prints one. SQL and mail need TLS on any host but loopback, unless the URL says no.
 
-use std::{net::IpAddr, num::NonZeroUsize, path::PathBuf};
+use std::{
+    net::IpAddr,
+    num::NonZeroUsize,
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Context, Error, Result, anyhow, bail, ensure};
 use lettre::{AsyncSmtpTransport, Tokio1Executor, message::Mailbox};
@@ -59,6 +63,26 @@ impl TryFrom<String> for DatabaseUrl {
             Dialect::MySql => drop(mysql_async::Opts::from_url(url.as_str())?),
         }
         Ok(Self { dialect, url, tls, ca_file })
+    }
+}
+
+#[derive(Clone, PartialEq)]
+pub enum StorePlace {
+    Folder(PathBuf),
+    Postgres(DatabaseUrl),
+}
+
+impl StorePlace {
+    /// Paths are relative to `folder`.
+    pub fn new(text: &str, folder: &Path) -> Result<Self> {
+        match text.split_once("://") {
+            None => Ok(Self::Folder(folder.join(text))),
+            Some(("postgres" | "postgresql", _)) => {
+                let url = DatabaseUrl::try_from(text.to_owned())?;
+                Ok(Self::Postgres(DatabaseUrl { ca_file: url.ca_file.map(|path| folder.join(path)), ..url }))
+            }
+            Some(_) => bail!("a store is a folder, or a postgres:// URL"),
+        }
     }
 }
 

@@ -130,6 +130,12 @@ impl Backlog {
         self.cursor <= self.committed.seq()
     }
 
+    /// Forgets the jobs not yet given out too, which must be on disk.
+    pub(super) fn clear(&mut self) {
+        (self.tail, self.tail_bytes) = (VecDeque::new(), 0);
+        self.rewind();
+    }
+
     /// Forgets the jobs that were given out, which must be on disk, so as to read them again.
     pub(super) fn rewind(&mut self) {
         while self.tail.front().is_some_and(|job| job.seq <= self.cursor) {

@@ -108,6 +108,10 @@ impl Lanes {
         !self.untried.is_empty()
     }
 
+    pub(super) fn has_ready(&self) -> bool {
+        self.has_untried() || !self.tried.is_empty()
+    }
+
     pub(super) fn is_held(&self, lane: u64) -> bool {
         self.busy.get(&lane).is_some_and(|lane| lane.held)
     }

@@ -95,6 +95,8 @@ enum Command {
     Jobs(Vec<(Job, bool)>),
     Serve(Duty),
     Halt(oneshot::Sender<Vec<Seq>>),
+    /// While halted: the host holds other partitions now, and every job up to this one is on disk.
+    StartOver(Seq),
     Resume,
 }
 
@@ -206,6 +208,14 @@ pub struct Halted {
     runner: Runner,
     /// The jobs that a version on probation has failed or rejected.
     pub suspects: Vec<Seq>,
+}
+
+impl Halted {
+    /// Makes the runner forget all that it knows, since other hosts have had, or will have, its jobs and state.
+    pub fn start_over(&self, seq: Seq) {
+        self.runner.committed.seq.send_replace(seq);
+        self.runner.send(Command::StartOver(seq));
+    }
 }
 
 impl Drop for Halted {

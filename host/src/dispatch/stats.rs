@@ -75,6 +75,8 @@ impl Stats {
         self.longest_call_us = self.longest_call_us.max(other.longest_call_us);
         self.largest_instance_bytes = self.largest_instance_bytes.max(other.largest_instance_bytes);
         self.running = self.running.max(other.running);
+        self.failed_on_system |= other.failed_on_system;
+        self.ran_on_system |= other.ran_on_system;
     }
 
     pub(super) fn note(&mut self, job: &Job, fate: &Fate, took_us: u64, memory_bytes: usize, now_ms: i64) {

@@ -15,13 +15,18 @@ use super::{
 use crate::{
     event::{Catalogue, Destination, Event, Fingerprint, Name, Unhandled, now_ms},
     printable::Printable,
-    store::{Cause, Cell, Change, Count, DeadLetter, Failure, Job, Payload, Progress, Record, Scheduled, Step, Target},
+    store::{
+        Cause, Cell, Change, Count, DeadLetter, Failure, Inbound, Intake, Job, Partition, Payload, Progress, Record,
+        Scheduled, Source, Step, Target,
+    },
 };
 
 /// How long a commit waits for a plugin that is keeping up: this, and a little for each job and byte in flight.
 const GRACE: Duration = Duration::from_millis(10);
 const GRACE_PER_JOB: Duration = Duration::from_micros(20);
 const GRACE_PER_KIB: Duration = Duration::from_micros(5);
+/// More than can be in flight, though the numbers leap when partitions change hands.
+const MOST_JOBS: u64 = 1 << 20;
 /// A large batch is handed over in parts, so that plugins start on it early.
 const GIVE_EVERY: usize = 1024;
 
@@ -30,6 +35,9 @@ struct Admission<'a> {
     catalogue: &'a Catalogue,
     switches: Switches,
     now_ms: i64,
+    /// Of the event that is being placed.
+    arrived_ms: i64,
+    for_owners: Vec<(Inbound, Record, bool)>,
     watch: Option<Watch>,
     changes: Vec<Change>,
     history: Vec<Record>,
@@ -38,8 +46,10 @@ struct Admission<'a> {
 
 impl Sequencer {
     pub(super) fn admit(&mut self, batch: Batch, reply: oneshot::Sender<Receipt>) {
-        let Batch { mut arrivals, unreadable, changes, mut history, watch } = batch;
-        let bytes = arrivals.iter().map(|arrival| arrival.event.weight_bytes()).sum();
+        let Batch { mut arrivals, mut inbound, unreadable, changes, mut history, watch, renumber } = batch;
+        let events = arrivals.iter().map(|arrival| &arrival.event).chain(inbound.iter().map(|inbound| &inbound.event));
+        let bytes = events.map(|event| event.weight_bytes()).sum();
+        self.last_seq = renumber.unwrap_or(self.last_seq);
         let anonymous = arrivals.iter().filter(|arrival| arrival.anonymous).count();
         if anonymous > 0 && self.anonymous_log.allows() {
             tracing::warn!("events are arriving without a uid; one that is delivered twice will be handled twice");
@@ -47,6 +57,7 @@ impl Sequencer {
 
         // Tenants share no order, and each has instances of its own, which run faster for running in a row.
         arrivals.sort_by(|one, other| one.event.tenant.cmp(&other.event.tenant));
+        inbound.sort_by(|one, other| one.event.tenant.cmp(&other.event.tenant));
         history.reserve(arrivals.len());
         let catalogue = self.config.borrow().envelope.catalogue.clone();
         let switches = self.signals.switches.borrow().clone();
@@ -55,6 +66,8 @@ impl Sequencer {
             sequencer: self,
             catalogue: &catalogue,
             now_ms: now_ms(),
+            arrived_ms: 0,
+            for_owners: Vec::new(),
             watch,
             changes,
             history,
@@ -66,18 +79,30 @@ impl Sequencer {
                 admission.sequencer.give_jobs();
             }
         }
+        inbound.into_iter().for_each(|inbound| admission.place(inbound));
         for (body, failure) in unreadable {
             admission.bury(Payload::Unreadable(Box::new(body)), None, failure);
         }
 
-        let Admission { mut changes, history, receipt, .. } = admission;
+        let Admission { mut changes, history, receipt, for_owners, watch, .. } = admission;
+        let ask = if let Some(Watch::Elsewhere(ask)) = watch { Some(ask) } else { None };
+        let intake = (!for_owners.is_empty()).then_some(Intake { ask, events: for_owners });
         for (count, n) in [(Count::Duplicates, receipt.duplicates), (Count::Anonymous, anonymous)] {
             changes.extend((n > 0).then(|| Change::Add { plugin: Name::default(), count, n: n as i64 }));
         }
         self.pending_bytes += bytes;
-        let (jobs, kib) = ((self.last_seq - self.cut_seq) as u32, (self.pending_bytes >> 10) as u32);
+        let (jobs, kib) = ((self.last_seq - self.cut_seq).min(MOST_JOBS) as u32, (self.pending_bytes >> 10) as u32);
         let deadline = Instant::now() + GRACE + GRACE_PER_JOB * jobs + GRACE_PER_KIB * kib;
-        self.pending.push_back(Pending { changes, history, last_seq: self.last_seq, bytes, deadline, receipt, reply });
+        self.pending.push_back(Pending {
+            changes,
+            history,
+            intake,
+            last_seq: self.last_seq,
+            bytes,
+            deadline,
+            receipt,
+            reply,
+        });
     }
 
     /// Nothing may overtake an event whose place in line is taken, so a store that cannot be read is waited for.
@@ -99,24 +124,34 @@ impl Admission<'_> {
             Route::To(target) => Ok(target),
             Route::Dead(failure) => Err(failure),
         };
-        let through = if let Ok(Target::Relay(destination)) = &target { Some(destination) } else { None };
-        let record = |step| Record::new(&event, self.now_ms, step).passing(through);
-
-        let received = record(Step::Received { event: event.clone(), source });
-        if !self.sequencer.claim(received.fingerprint) && dedup {
+        let inbound = Inbound { event: event.clone(), target, deliver_at_ms, arrived_ms: self.now_ms };
+        let received = self.record(&inbound, Step::Received { event, source });
+        // What has fallen due is in one of this host's own partitions already.
+        if self.sequencer.store.shared().is_some() && source != Source::Schedule {
+            self.for_owners.push((inbound, received, dedup));
+        } else if self.sequencer.claim(received.fingerprint) || !dedup {
+            self.history.push(received);
+            self.place(inbound);
+        } else {
             self.receipt.duplicates += 1;
-            return;
         }
-        let due_ms = deliver_at_ms.filter(|due_ms| *due_ms > self.now_ms && target.is_ok());
-        if due_ms.is_none() && target.is_ok() && self.switches.stop(&event) {
-            self.history.extend([received, record(Step::SwitchedOff)]);
-            return;
-        }
-        let queued = through.map(|destination| Step::Queued { destination: destination.clone() });
-        let next = due_ms.map(|until_ms| Step::Delayed { until_ms }).or(queued).map(record);
-        self.history.push(received);
-        self.history.extend(next);
+    }
 
+    fn record(&self, inbound: &Inbound, step: Step) -> Record {
+        Record::new(&inbound.event, self.now_ms, step).passing(inbound.through())
+    }
+
+    fn place(&mut self, inbound: Inbound) {
+        let due_ms = inbound.deliver_at_ms.filter(|due_ms| *due_ms > self.now_ms && inbound.target.is_ok());
+        if due_ms.is_none() && inbound.target.is_ok() && self.switches.stop(&inbound.event) {
+            return self.history.push(self.record(&inbound, Step::SwitchedOff));
+        }
+        let queued = inbound.through().map(|destination| Step::Queued { destination: destination.clone() });
+        let next = due_ms.map(|until_ms| Step::Delayed { until_ms }).or(queued);
+        self.history.extend(next.map(|step| self.record(&inbound, step)));
+
+        let Inbound { event, target, arrived_ms, .. } = inbound;
+        self.arrived_ms = arrived_ms;
         match (target, due_ms) {
             (Err(failure), _) => self.bury(Payload::Event(event), None, *failure),
             (Ok(target), Some(due_ms)) => self.delay(event, target, due_ms),
@@ -144,7 +179,11 @@ impl Admission<'_> {
             },
             Target::Relay(destination) => {
                 let here_too = destination == Destination::Broadcast;
-                self.changes.push(Change::Relay { destination, event: event.clone() });
+                self.changes.push(Change::Relay {
+                    destination,
+                    event: event.clone(),
+                    partition: Partition::of(&event),
+                });
                 if here_too {
                     self.deliver(event, Target::Subscribers);
                 }
@@ -179,7 +218,7 @@ impl Admission<'_> {
         let seq = self.sequencer.next_seq();
         let name = self.watch.as_ref().map(|_| self.sequencer.plugins[plugin].name.clone());
         let watcher = self.expect(&event, name.as_ref(), Went::Waiting, None);
-        let progress = Progress { arrived_ms: self.now_ms, ..Progress::default() };
+        let progress = Progress { arrived_ms: self.arrived_ms, ..Progress::default() };
         let (job, plugin) = (Job { seq, event, progress }, &mut self.sequencer.plugins[plugin]);
         plugin.to_give.push((job.clone(), watcher.is_some()));
         plugin.jobs.push_back(job);
@@ -202,9 +241,10 @@ impl Admission<'_> {
 
     /// Adds a result to the receipt, if the caller wants it. The watcher can update it.
     fn expect(&mut self, event: &Event, plugin: Option<&Name>, outcome: Went, reason: Option<&str>) -> Option<Watcher> {
-        let wanted =
-            |watch: &&Watch| watch.plugins.as_ref().zip(plugin).is_none_or(|(wanted, name)| wanted.contains(name));
-        let updates = self.watch.as_ref().filter(wanted)?.updates.clone();
+        let Some(Watch::Here { plugins, updates }) = &self.watch else { return None };
+        if plugins.as_ref().zip(plugin).is_some_and(|(wanted, name)| !wanted.contains(name)) {
+            return None;
+        }
         let results = &mut self.receipt.results;
         results.push(CallResult {
             uid: event.uid.clone(),
@@ -212,6 +252,6 @@ impl Admission<'_> {
             outcome,
             reason: reason.map(str::to_owned),
         });
-        Some(Watcher { index: results.len() - 1, updates })
+        Some(Watcher { index: results.len() - 1, updates: updates.clone() })
     }
 }

@@ -2,23 +2,25 @@
 
 use std::sync::Arc;
 
-use serde::Serialize;
-use tokio::sync::mpsc;
-
+use super::{CallResult, Watch};
 use crate::{
-    event::{Body, Decoded, Event, Name},
-    store::{Change, Failure, Record, Source, Target},
+    event::{Body, Decoded, Event},
+    store::{Change, Failure, Inbound, Record, Seq, Source, Target},
 };
 
 /// Committed whole or not at all.
 #[derive(Default)]
 pub struct Batch {
     pub arrivals: Vec<Arrival>,
+    /// From a shared store's inbox.
+    pub inbound: Vec<Inbound>,
     /// Each becomes a dead letter with its bytes whole.
     pub unreadable: Vec<(Body, Failure)>,
     pub changes: Vec<Change>,
     pub history: Vec<Record>,
     pub watch: Option<Watch>,
+    /// Jobs are numbered from here on.
+    pub renumber: Option<Seq>,
 }
 
 impl From<Vec<Change>> for Batch {
@@ -56,33 +58,9 @@ impl Arrival {
     }
 }
 
-/// Asks how each event of a batch fares. The channel closes once every plugin has tried or has to wait.
-pub struct Watch {
-    /// `None` for all.
-    pub plugins: Option<Vec<Name>>,
-    /// Each replaces the receipt's result at that index.
-    pub updates: mpsc::UnboundedSender<(usize, Went, Option<String>)>,
-}
-
 #[derive(Default)]
 pub struct Receipt {
     pub duplicates: usize,
     /// Empty unless the batch was watched.
     pub results: Vec<CallResult>,
-}
-
-#[derive(Serialize)]
-pub struct CallResult {
-    pub uid: Name,
-    pub plugin: Option<Name>,
-    pub outcome: Went,
-    pub reason: Option<String>,
-}
-
-#[derive(Clone, Copy, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Went {
-    Done,
-    Waiting,
-    Dead,
 }

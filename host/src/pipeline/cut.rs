@@ -27,11 +27,14 @@ pub(super) struct Cut {
     runners: Vec<(Runner, u64)>,
     updates: Vec<(Watcher, Went, Option<String>)>,
     receipts: Vec<(oneshot::Sender<Receipt>, Receipt)>,
+    /// For each of the commit's intakes, its place in `receipts`.
+    intakes: Vec<usize>,
 }
 
 impl Cut {
     /// A caller that has gone away is no error.
-    pub(super) fn announce(self) {
+    pub(super) fn announce(mut self, duplicates: Vec<usize>) {
+        self.intakes.iter().zip(duplicates).for_each(|(place, n)| self.receipts[*place].1.duplicates += n);
         self.runners.iter().for_each(|(runner, mark)| runner.committed(self.seq, *mark));
         for (Watcher { index, updates }, went, reason) in self.updates {
             let _ = updates.send((index, went, reason));
@@ -51,6 +54,10 @@ impl Sequencer {
         {
             cut.commit.changes.append(&mut batch.changes);
             cut.commit.history.append(&mut batch.history);
+            if let Some(intake) = batch.intake {
+                cut.commit.intakes.push(intake);
+                cut.intakes.push(cut.receipts.len());
+            }
             cut.receipts.push((batch.reply, batch.receipt));
             (self.cut_seq, bytes) = (batch.last_seq, bytes + batch.bytes);
         }

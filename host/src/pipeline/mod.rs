@@ -7,28 +7,32 @@
 mod admit;
 mod batch;
 mod cut;
+mod edits;
+mod inbox;
 mod outcome;
 mod scheduler;
 mod sequencer;
 mod switches;
+mod waiter;
 mod writer;
 
 use std::{
     collections::BTreeSet,
     sync::{
         Arc,
-        atomic::{AtomicBool, Ordering::Relaxed},
+        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
         mpsc,
     },
     thread,
 };
 
 use anyhow::{Context, Result};
-use tokio::sync::{Mutex, MutexGuard, Notify, oneshot, watch};
+use tokio::sync::{Mutex, Notify, oneshot, watch};
 
-pub use self::batch::{Arrival, Batch, CallResult, Receipt, Route, Watch, Went};
+pub use self::batch::{Arrival, Batch, Receipt, Route};
 pub use self::switches::Switches;
-use self::{cut::Cut, sequencer::Sequencer};
+pub use self::waiter::{CallResult, Watch, Went};
+use self::{cut::Cut, sequencer::Sequencer, waiter::Asks};
 use crate::{
     config::Config,
     dispatch::{Health, Report, Runner, Shared, Wiring},
@@ -73,6 +77,9 @@ enum Message {
 struct Signals {
     gate: watch::Sender<Gate>,
     scheduled: Notify,
+    inbox: Notify,
+    asks: Arc<Asks>,
+    last_seq: AtomicU64,
     outbox: watch::Sender<()>,
     listeners: watch::Sender<Listeners>,
     switches: watch::Sender<Switches>,
@@ -84,16 +91,19 @@ pub struct Pipeline {
     messages: mpsc::Sender<Message>,
     signals: Arc<Signals>,
     shared: Shared,
-    opening_seq: Seq,
-    edits: Mutex<()>,
+    opening_seq: AtomicU64,
+    edits: Arc<Mutex<()>>,
     reading_switches: Mutex<()>,
 }
 
 impl Pipeline {
-    pub fn start(store: Store, writer: Writer, config: watch::Receiver<Arc<Config>>) -> Result<Arc<Self>> {
+    pub fn start(store: Store, writer: Box<dyn Writer>, config: watch::Receiver<Arc<Config>>) -> Result<Arc<Self>> {
         let signals = Arc::new(Signals {
             gate: watch::Sender::new(writer.lack_of_room()?.map_or(Gate::Open, Gate::Full)),
             scheduled: Notify::new(),
+            inbox: Notify::new(),
+            asks: Arc::default(),
+            last_seq: AtomicU64::new(0),
             outbox: watch::Sender::new(()),
             listeners: watch::Sender::default(),
             switches: watch::Sender::new(Switches(Arc::new(store.switches()?))),
@@ -108,7 +118,15 @@ impl Pipeline {
         let writer = writer::Scribe::new(writer, signals.clone(), messages.clone());
         thread::Builder::new().name("andon-writer".into()).spawn(move || writer.run(&to_write))?;
         let (shared, edits, reading_switches) = Default::default();
-        Ok(Arc::new(Self { store, messages, signals, shared, opening_seq, edits, reading_switches }))
+        Ok(Arc::new(Self {
+            store,
+            messages,
+            signals,
+            shared,
+            opening_seq: opening_seq.into(),
+            edits,
+            reading_switches,
+        }))
     }
 
     /// The batch takes its place in line at once. The future resolves when it is committed.
@@ -123,7 +141,7 @@ impl Pipeline {
         let (messages, plugin) = (self.messages.clone(), name.clone());
         let report = Box::new(move |report| _ = messages.send(Message::Report(plugin.clone(), report)));
         let (store, shared) = (self.store.clone(), self.shared.clone());
-        Runner::spawn(Wiring { name, store, shared, committed_seq: self.opening_seq, report, health })
+        Runner::spawn(Wiring { name, store, shared, committed_seq: self.opening_seq.load(Relaxed), report, health })
     }
 
     /// Applies to every batch submitted after it.
@@ -131,9 +149,24 @@ impl Pipeline {
         self.send(Message::Subscribe(name, runner, subscriptions));
     }
 
-    /// Hold this from reading dead letters until the change to them is committed, so that none is used twice.
-    pub async fn lock_edits(&self) -> MutexGuard<'_, ()> {
-        self.edits.lock().await
+    /// Numbers jobs from `seq` on. Every runner must be halted, and then be told with [`Halted::start_over`].
+    ///
+    /// [`Halted::start_over`]: crate::dispatch::Halted::start_over
+    pub async fn renumber(&self, seq: Seq) -> Result<()> {
+        self.submit(Batch { renumber: Some(seq), ..Batch::default() }).await?;
+        self.opening_seq.store(seq, Relaxed);
+        Ok(())
+    }
+
+    /// How many jobs there have been since the start, or since they were last renumbered.
+    pub fn jobs_numbered(&self) -> u64 {
+        self.signals.last_seq.load(Relaxed).saturating_sub(self.opening_seq.load(Relaxed))
+    }
+
+    /// Why no new events are taken.
+    pub fn intake_stopped(&self) -> Option<String> {
+        let lapsed = || (!self.store.is_leased()).then(|| "the store does not answer".to_owned());
+        self.signals.gate.borrow().reason().map(str::to_owned).or_else(lapsed)
     }
 
     pub fn gate(&self) -> watch::Receiver<Gate> {

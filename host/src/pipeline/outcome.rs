@@ -3,10 +3,11 @@
 use super::Switches;
 use crate::{
     dispatch::{Fate, Outcome},
-    event::{Catalogue, Destination, EventId, Name},
+    event::{Catalogue, Destination, Event, EventId, Name},
     sandbox::{Act, Effects, Emit, timer_cell},
     store::{
-        Alert, Change, Commit, DeadLetter, Payload, Record, Scheduled, SendOutcome, SendResult, Source, Step, Target,
+        Alert, Change, Commit, DeadLetter, Partition, Payload, Record, Scheduled, SendOutcome, SendResult, Source,
+        Step, Target,
     },
 };
 
@@ -31,7 +32,7 @@ impl Entry<'_> {
         record.step = match fate {
             Fate::Done(effects) => {
                 let emitted = effects.emits.iter().map(|emit| (emit.event.id, emit.event.uid.clone())).collect();
-                self.add_effects(effects, at_ms);
+                self.add_effects(effects, &job.event, at_ms);
                 Step::Done { plugin, version, attempt, emitted }
             }
             Fate::Cancelled => Step::Cancelled { plugin },
@@ -76,7 +77,7 @@ impl Entry<'_> {
         self.commit.changes.push(Change::Sent { plugin, timer, result });
     }
 
-    fn add_effects(&mut self, Effects { cells, emits, acts, .. }: Effects, at_ms: i64) {
+    fn add_effects(&mut self, Effects { cells, emits, acts, .. }: Effects, cause: &Event, at_ms: i64) {
         let (plugin, changes) = (|| self.plugin.clone(), &mut self.commit.changes);
         changes.extend(cells.into_iter().map(|(cell, value)| Change::SetCell { plugin: plugin(), cell, value }));
         changes.extend(acts.into_iter().filter_map(|act| match act {
@@ -94,7 +95,7 @@ impl Entry<'_> {
                 (Some(destination), None) if destination != Destination::Broadcast && !self.switches.stop(&event) => {
                     let step = Step::Received { event: event.clone(), source: Source::Emit };
                     self.commit.history.push(Record::new(&event, at_ms, step).passing(Some(&destination)));
-                    Change::Relay { destination, event }
+                    Change::Relay { destination, event, partition: Partition::of(cause) }
                 }
                 // Anything to be handled here comes back through the scheduler, which bounds how much is in memory.
                 (destination, _) => {

@@ -9,7 +9,7 @@ use anyhow::Result;
 use super::{Arrival, Batch, Pipeline};
 use crate::{
     event::{EventId, now_ms},
-    store::{AlertFilter, AlertRow, Change, Page, Scheduled, Source, Target},
+    store::{AlertFilter, AlertRow, Change, Page, Scheduled, Source, Store, Target},
 };
 
 const PAGE_ROWS: usize = 4096;
@@ -28,10 +28,13 @@ impl Pipeline {
     }
 
     async fn schedule_once(&self) -> Result<()> {
-        let (due, next_ms) =
-            self.store.blocking(|store| Ok((store.due(now_ms(), PAGE_ROWS)?, store.next_due_ms()?))).await?;
+        // Another host may schedule something for this one's partitions.
+        let longest_ms = if self.store.shared().is_some() { LONGEST_NAP_MS / 4 } else { LONGEST_NAP_MS };
+        let read =
+            move |store: &Store| Ok((store.due(now_ms(), PAGE_ROWS)?, store.next_due_ms(now_ms() + longest_ms)?));
+        let (due, next_ms) = self.store.blocking(read).await?;
         if due.is_empty() {
-            let nap_ms = next_ms.map_or(LONGEST_NAP_MS, |due_ms| (due_ms - now_ms()).clamp(0, LONGEST_NAP_MS));
+            let nap_ms = next_ms.map_or(longest_ms, |due_ms| (due_ms - now_ms()).clamp(0, longest_ms));
             let _ =
                 tokio::time::timeout(Duration::from_millis(nap_ms.cast_unsigned()), self.signals.scheduled.notified())
                     .await;

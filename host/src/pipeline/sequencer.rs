@@ -9,12 +9,12 @@ use std::{
 use foldhash::HashMap;
 use tokio::sync::{oneshot, watch};
 
-use super::{Listeners, Message, Receipt, Signals, Went, cut::Cut};
+use super::{Listeners, Message, Receipt, Signals, cut::Cut, waiter::Update};
 use crate::{
     config::Config,
     dispatch::{Outcome, Report, Runner},
     event::{BROADCAST_MODULE, EventId, Name, Subscription},
-    store::{Change, Job, Record, Seq, Store},
+    store::{Change, Intake, Job, Record, Seq, Store},
     throttle::Throttle,
 };
 
@@ -44,6 +44,7 @@ pub(super) struct Sequencer {
 pub(super) struct Pending {
     pub changes: Vec<Change>,
     pub history: Vec<Record>,
+    pub intake: Option<Intake>,
     pub last_seq: Seq,
     pub bytes: usize,
     /// From then on, its unfinished jobs become waiting rows.
@@ -71,7 +72,7 @@ pub(super) struct Subscriber {
 
 pub(super) struct Watcher {
     pub index: usize,
-    pub updates: tokio::sync::mpsc::UnboundedSender<(usize, Went, Option<String>)>,
+    pub updates: tokio::sync::mpsc::UnboundedSender<Update>,
 }
 
 impl Sequencer {

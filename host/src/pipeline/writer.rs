@@ -19,7 +19,7 @@ const RETRY_EVERY: Duration = Duration::from_millis(250);
 const SHUT_AT_LEAST: Duration = Duration::from_secs(1);
 
 pub(super) struct Scribe {
-    writer: Writer,
+    writer: Box<dyn Writer>,
     signals: Arc<Signals>,
     sequencer: mpsc::Sender<Message>,
     next_tidy: Instant,
@@ -27,7 +27,7 @@ pub(super) struct Scribe {
 }
 
 impl Scribe {
-    pub(super) fn new(writer: Writer, signals: Arc<Signals>, sequencer: mpsc::Sender<Message>) -> Self {
+    pub(super) fn new(writer: Box<dyn Writer>, signals: Arc<Signals>, sequencer: mpsc::Sender<Message>) -> Self {
         Self { writer, signals, sequencer, next_tidy: Instant::now(), shut_at: Instant::now() }
     }
 
@@ -45,10 +45,14 @@ impl Scribe {
     }
 
     fn write(&mut self, cut: Cut) {
-        while let Err(error) = self.writer.commit(&cut.commit) {
-            self.set_gate(failing(&error));
+        let duplicates = loop {
+            match self.writer.commit(&cut.commit) {
+                Ok(duplicates) => break duplicates,
+                Err(error) => self.set_gate(failing(&error)),
+            }
             thread::sleep(RETRY_EVERY);
-        }
+        };
+        self.signals.last_seq.store(cut.commit.last_seq, Relaxed);
         let _ = self.sequencer.send(Message::Written);
         let changes = &cut.commit.changes;
         if changes.iter().any(|change| matches!(change, Change::Schedule { .. })) {
@@ -57,7 +61,13 @@ impl Scribe {
         if changes.iter().any(|change| matches!(change, Change::Relay { .. })) {
             self.signals.outbox.send_replace(());
         }
-        cut.announce();
+        if changes.iter().any(|change| matches!(change, Change::Answer { .. })) {
+            self.signals.asks.answered.notify_one();
+        }
+        if !cut.commit.intakes.is_empty() {
+            self.signals.inbox.notify_one();
+        }
+        cut.announce(duplicates);
     }
 
     fn tidy(&mut self) {
@@ -75,8 +85,8 @@ impl Scribe {
             return;
         }
         match gate.reason() {
-            Some(reason) => tracing::error!("{reason}; no new events are taken until there is room, and none is lost"),
-            None => tracing::info!("the store has room again; intake resumes"),
+            Some(reason) => tracing::error!("{reason}; no new events are taken until that changes, and none is lost"),
+            None => tracing::info!("the store takes events again; intake resumes"),
         }
         self.signals.gate.send_replace(gate);
     }

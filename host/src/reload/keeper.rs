@@ -57,7 +57,13 @@ impl Keeper {
         if let Some(record) = &record {
             pipeline.subscribe(name.clone(), runner.clone(), record.subscriptions.clone());
         }
-        let slot = Slot { wanted: watch::Sender::new(wanted), orders, view: view.subscribe(), runner: runner.clone() };
+        let slot = Slot {
+            wanted: watch::Sender::new(wanted),
+            elsewhere: watch::Sender::default(),
+            orders,
+            view: view.subscribe(),
+            runner: runner.clone(),
+        };
         let (account, wanted) = (sandbox.account(), slot.wanted.subscribe());
         let (serving, order, error, breaker_open) = Default::default();
         let keeper = Self {
@@ -74,7 +80,7 @@ impl Keeper {
             error,
             breaker_open,
         };
-        tokio::spawn(keeper.run(health, inbox));
+        tokio::spawn(keeper.run(health, inbox, slot.elsewhere.subscribe()));
         Ok(slot)
     }
 
@@ -82,6 +88,7 @@ impl Keeper {
         mut self,
         mut health: mpsc::UnboundedReceiver<(Version, Health)>,
         mut orders: mpsc::UnboundedReceiver<OrderWithReply>,
+        mut elsewhere: watch::Receiver<Option<PluginRecord>>,
     ) {
         let (mut loading, mut switches) = (Box::pin(self.load().run().fuse()), self.pipeline.switches());
         loop {
@@ -103,6 +110,12 @@ impl Keeper {
                 },
                 loaded = &mut loading => self.adopt(loaded, true).await,
                 Ok(()) = switches.changed(), if self.view.borrow().status != Status::Loading => {
+                    self.publish().await;
+                    Ok(())
+                }
+                // A host that cannot serve a plugin keeps its events waiting for as long as any other subscribes to them.
+                Ok(()) = elsewhere.changed(), if self.serving.is_none() && loading.is_terminated() => {
+                    self.record = elsewhere.borrow_and_update().clone();
                     self.publish().await;
                     Ok(())
                 }

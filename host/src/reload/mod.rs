@@ -87,6 +87,8 @@ type OrderWithReply = (PluginOrder, Deed, oneshot::Sender<Result<()>>);
 #[derive(Clone)]
 struct Slot {
     wanted: watch::Sender<Wanted>,
+    /// The plugin as any host of the service last saved it.
+    elsewhere: watch::Sender<Option<PluginRecord>>,
     orders: mpsc::UnboundedSender<OrderWithReply>,
     view: watch::Receiver<View>,
     runner: Runner,
@@ -97,11 +99,13 @@ pub struct Plugins {
     pipeline: Arc<Pipeline>,
     sandbox: Arc<Sandbox>,
     slots: Mutex<BTreeMap<Name, Slot>>,
+    /// Held while runners may be started.
+    rescanning: tokio::sync::Mutex<()>,
 }
 
 impl Plugins {
     pub fn new(pipeline: Arc<Pipeline>, sandbox: Sandbox) -> Arc<Self> {
-        Arc::new(Self { pipeline, sandbox: Arc::new(sandbox), slots: Mutex::default() })
+        Arc::new(Self { pipeline, sandbox: Arc::new(sandbox), slots: Mutex::default(), rescanning: Default::default() })
     }
 
     /// Returns once every file has loaded or been refused, and goes on following the folder and the config.
@@ -121,8 +125,9 @@ impl Plugins {
             loop {
                 prompt.next().await;
                 let config = config_file.refresh();
-                let error =
-                    plugins.rescan(&mut folder, &config, BTreeMap::new()).err().map(|error| format!("{error:#}"));
+                let (records, turn) = (plugins.elsewhere().await, plugins.rescanning.lock().await);
+                let error = plugins.rescan(&mut folder, &config, records).err().map(|error| format!("{error:#}"));
+                drop(turn);
                 if let Some(error) = error.as_ref().filter(|error| **error != last_error) {
                     tracing::error!("{error}; the plugins stay as they are");
                 }
@@ -144,6 +149,16 @@ impl Plugins {
         Ok(())
     }
 
+    /// Empty unless the store is shared, and answers at once.
+    async fn elsewhere(&self) -> BTreeMap<Name, PluginRecord> {
+        let Some(store) = self.pipeline.store.shared() else { return BTreeMap::new() };
+        tokio::time::timeout(Duration::from_secs(1), store.newest_plugins())
+            .await
+            .ok()
+            .and_then(Result::ok)
+            .unwrap_or_default()
+    }
+
     /// Tells each keeper what is wanted of it, starting those that are new.
     fn rescan(&self, folder: &mut Folder, config: &Config, mut records: BTreeMap<Name, PluginRecord>) -> Result<()> {
         tokio::task::block_in_place(|| folder.scan())?;
@@ -158,7 +173,11 @@ impl Plugins {
                 }
                 continue;
             };
-            let never_loaded = matches!(*slot.view.borrow(), View { status: Status::Missing, version: None, .. });
+            if record.is_some() && *slot.elsewhere.borrow() != record {
+                slot.elsewhere.send_replace(record);
+            }
+            let never_loaded = slot.elsewhere.borrow().is_none()
+                && matches!(*slot.view.borrow(), View { status: Status::Missing, version: None, .. });
             if never_loaded && wanted.file.is_none() && slot.wanted.borrow().file.is_none() {
                 slots.remove(&name);
             } else if *slot.wanted.borrow() != wanted {
@@ -189,6 +208,12 @@ impl Plugins {
             drop(reply);
         }
         done.await.with_context(|| format!("there is no plugin named {name}"))?
+    }
+
+    /// Stops every plugin, and lets no new one start, until the guards are dropped.
+    pub async fn halt_all(&self) -> (Vec<Halted>, tokio::sync::MutexGuard<'_, ()>) {
+        let turn = self.rescanning.lock().await;
+        (self.halt(|_| true).await, turn)
     }
 
     /// Stops the plugins that `chosen` picks, until the guards are dropped.

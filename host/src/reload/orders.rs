@@ -7,7 +7,7 @@ use super::keeper::Keeper;
 use crate::{
     event::now_ms,
     pipeline::Batch,
-    store::{Change, Deed, Job, PluginRecord, Progress, Record, Seq, Standing, Step, Store, Switch},
+    store::{Change, Count, Deed, Job, PluginRecord, Progress, Record, Seq, Standing, Step, Store, Switch},
 };
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -82,11 +82,14 @@ impl Keeper {
             self.load().stored(previous).await.with_context(|| format!("version {previous} does not load"))?;
 
         let pipeline = self.pipeline.clone();
-        let _edits = pipeline.lock_edits().await;
+        let _edits = pipeline.lock_edits().await?;
         let halted = self.runner.halt().await;
         let (suspects, why) = (halted.suspects.clone(), format!("version {} was rolled back", record.serving));
         let mut batch = pipeline.store.blocking(move |store| pardon(store, suspects, &why)).await?;
-        batch.changes.push(Change::Audit(Box::new(deed)));
+        batch.changes.extend([
+            Change::Audit(Box::new(deed)),
+            Change::Add { plugin: self.name.clone(), count: Count::Edits, n: 1 },
+        ]);
         let record = PluginRecord {
             serving: previous,
             standing: Standing::Healthy,

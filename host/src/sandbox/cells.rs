@@ -1,11 +1,14 @@
 //! One plugin's state as its next call must see it: the store, under the writes that are not yet committed.
 
+use std::time::Duration;
+
 use anyhow::Result;
 use bytes::Bytes;
 use foldhash::HashMap;
 use parking_lot::Mutex;
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use super::pace::Paces;
+use super::{pace::Paces, verdict::Stop};
 use crate::{
     event::Name,
     store::{Cell, Store},
@@ -20,7 +23,7 @@ pub struct Cells {
     source: Option<(Store, Name)>,
     cache: Mutex<Cache>,
     /// Kept here since they too outlast a version.
-    pub(super) paces: Paces,
+    paces: Paces,
 }
 
 #[derive(Default)]
@@ -76,6 +79,18 @@ impl Cells {
         for (cell, value) in writes {
             cache.insert(cell, Entry { value: value.clone(), outcome });
         }
+    }
+
+    /// All writes must be committed.
+    pub fn clear(&self) {
+        *self.cache.lock() = Cache::default();
+    }
+
+    /// Returns zero if the plugin's turn at `name` is taken, and else how long it is until the next.
+    pub(super) fn take_turn(&self, name: &str, interval: Duration) -> Result<Duration, Stop> {
+        let Some((Store::Postgres(store), plugin)) = &self.source else { return self.paces.take_turn(name, interval) };
+        let name = xxh3_64_with_seed(name.as_bytes(), xxh3_64(plugin.as_bytes()));
+        store.wait(store.book(name, interval, true)).map_err(|error| Stop::Host(format!("{error:#}")))
     }
 
     /// If the cache is too large, drops all but what outcomes after the `committed`th wrote.

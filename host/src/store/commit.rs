@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
+use serde::{Deserialize, Serialize};
 
 use super::{
-    Alert, Carried, Cell, Count, DeadLetter, Deed, Job, PluginRecord, Record, Scheduled, SendResult, Seq, Switch,
-    Version,
+    Alert, Carried, Cell, Count, DeadLetter, Deed, Failure, Job, Partition, PluginRecord, Record, Scheduled,
+    SendResult, Seq, Switch, Target, Version,
 };
 use crate::event::{Destination, Event, Name};
 
@@ -18,6 +19,41 @@ pub struct Commit {
     pub last_seq: Seq,
     pub changes: Vec<Change>,
     pub history: Vec<Record>,
+    /// Only for a shared store.
+    pub intakes: Vec<Intake>,
+}
+
+/// One batch's events, for the owners of their partitions. Those that are duplicates leave no trace.
+#[derive(Debug)]
+pub struct Intake {
+    pub ask: Option<Ask>,
+    /// Each with the record of its arrival, and whether it is dropped if its uid has been seen.
+    pub events: Vec<(Inbound, Record, bool)>,
+}
+
+/// An event that is past dedup. Stored by position.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Inbound {
+    pub event: Arc<Event>,
+    /// `Err` makes it a dead letter from the start.
+    pub target: Result<Target, Box<Failure>>,
+    pub deliver_at_ms: Option<i64>,
+    pub arrived_ms: i64,
+}
+
+impl Inbound {
+    pub fn through(&self) -> Option<&Destination> {
+        if let Ok(Target::Relay(destination)) = &self.target { Some(destination) } else { None }
+    }
+}
+
+/// Says that a caller on this host waits to hear how the events fare. Stored by position.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Ask {
+    pub host: i64,
+    pub number: u64,
+    /// `None` for all.
+    pub plugins: Option<Vec<Name>>,
 }
 
 #[derive(Debug)]
@@ -62,6 +98,8 @@ pub enum Change {
     Relay {
         destination: Destination,
         event: Arc<Event>,
+        /// That of the event which led to it. So only one host ever writes and relays a partition's rows.
+        partition: Partition,
     },
     Relayed {
         id: u64,
@@ -94,6 +132,15 @@ pub enum Change {
         record: Box<PluginRecord>,
         wasm: Option<(Version, Bytes)>,
     },
+    /// Removes a row of a shared store's inbox.
+    Take {
+        id: u64,
+    },
+    /// For the host of an [`Ask`].
+    Answer {
+        host: i64,
+        answer: Vec<u8>,
+    },
     /// An empty `plugin` counts for the whole service.
     Add {
         plugin: Name,
@@ -104,7 +151,7 @@ pub enum Change {
 
 impl Change {
     /// Sets one of the host's own cells.
-    pub fn remember(cell: Cell, value: &impl serde::Serialize) -> anyhow::Result<Self> {
+    pub fn remember(cell: Cell, value: &impl Serialize) -> anyhow::Result<Self> {
         Ok(Self::SetCell { plugin: Name::default(), cell, value: Some(postcard::to_stdvec(value)?.into()) })
     }
 }

@@ -17,6 +17,8 @@ pub enum Count {
     Duplicates,
     /// Events that came without a uid.
     Anonymous,
+    /// Changes that an operator has made to the keys that a plugin's dead letters hold.
+    Edits,
 }
 
 impl Count {
@@ -30,6 +32,7 @@ impl Count {
             Self::Outbox => "outbox".into(),
             Self::Duplicates => "duplicates".into(),
             Self::Anonymous => "anonymous".into(),
+            Self::Edits => "edits".into(),
         }
     }
 }

@@ -4,7 +4,7 @@
 
 use std::{fmt, str::FromStr, sync::Arc};
 
-use anyhow::{Error, Result};
+use anyhow::{Error, Result, bail};
 use serde::{Deserialize, Serialize, de::IntoDeserializer};
 use sha2::{Digest, Sha256};
 
@@ -23,6 +23,12 @@ pub struct Job {
 }
 
 impl Job {
+    /// Stands in for a dead letter, to hold its key.
+    pub(super) fn holding(seq: Seq, payload: Payload) -> Result<Self> {
+        let Payload::Event(event) = payload else { bail!("dead letter {seq} has a key but no event") };
+        Ok(Self { seq, event, progress: Progress { due_ms: Progress::NEVER_MS, ..Progress::default() } })
+    }
+
     /// The number of its next attempt.
     pub fn attempt(&self) -> u32 {
         self.progress.attempts_ms.len() as u32 + 1
@@ -111,25 +117,30 @@ pub enum Payload {
 }
 
 impl DeadLetter {
+    /// Its plugin, tenant, key and uid, each empty if it has none.
+    pub(super) fn names(&self) -> [&str; 4] {
+        let name = |of: fn(&Event) -> Option<&str>| self.event().and_then(|event| of(event)).unwrap_or_default();
+        let plugin = self.plugin.as_deref().unwrap_or_default();
+        [plugin, name(|event| Some(&event.tenant)), name(|event| event.key.as_deref()), name(|event| Some(&event.uid))]
+    }
+
+    /// What is stored of it beside those, its time and its payload.
+    pub(super) fn details(&self) -> Result<Vec<u8>> {
+        super::pack(&(self.version, &self.attempts_ms, &self.failure))
+    }
+
+    pub(super) fn stored(id: Seq, plugin: &str, at_ms: i64, details: &[u8], payload: &[u8]) -> Result<Self> {
+        let (version, attempts_ms, failure) = postcard::from_bytes(details)?;
+        let plugin = (!plugin.is_empty()).then(|| plugin.into());
+        Ok(Self { id, plugin, version, at_ms, attempts_ms, failure, payload: postcard::from_bytes(payload)? })
+    }
+
     pub fn event(&self) -> Option<&Arc<Event>> {
         match &self.payload {
             Payload::Event(event) => Some(event),
             Payload::Unreadable(_) => None,
         }
     }
-}
-
-/// Chooses the dead letters that match every part that is given.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct DeadFilter {
-    pub ids: Option<Vec<Seq>>,
-    pub plugin: Option<Name>,
-    pub cause: Option<Cause>,
-    pub tenant: Option<Name>,
-    pub key: Option<Name>,
-    pub uid: Option<Name>,
-    pub since_ms: Option<i64>,
-    pub until_ms: Option<i64>,
 }
 
 /// Names one value that a plugin keeps for a tenant and a key.

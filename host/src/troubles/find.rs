@@ -1,4 +1,4 @@
-//! What is wrong with the host at this moment.
+//! What is wrong with the service at this moment.
 
 use std::{
     collections::BTreeMap,
@@ -13,6 +13,7 @@ use crate::{
     event::{EventId, Name},
     host::Host,
     reload::{Status, View},
+    report::HostReport,
     store::{Count, Counts},
 };
 
@@ -45,16 +46,16 @@ struct Average {
 impl Finder {
     pub(super) async fn find(&mut self, host: &Host) -> Result<BTreeMap<Subject, Trouble>> {
         let counts = host.pipeline.store.blocking(|store| store.counts()).await?;
-        let (views, stats, limits) = (host.plugins.views(), host.plugins.stats(), host.config().system.clone());
-        self.averages.retain(|name, _| views.contains_key(name));
-        for (name, view) in &views {
-            self.plugin(host, name, view, &stats.get(name).cloned().unwrap_or_default(), &counts);
+        let (HostReport { plugins, links, .. }, limits) = (host.service_report(), host.config().system.clone());
+        self.averages.retain(|name, _| plugins.contains_key(name));
+        for (name, (view, stats)) in &plugins {
+            self.plugin(host, name, view, stats, &counts);
         }
         let (unclaimed, outbox) = (counts.dead(""), counts.total(Count::Outbox));
         self.past("dead_letters", "", (unclaimed, limits.dead), false, "dead letters have reached no plugin");
         self.past("backlog", "outbox", (outbox, limits.backlog), false, "events are waiting in the outbox");
 
-        for LinkReport { name, state, .. } in host.broker.iter().flat_map(|broker| broker.links()) {
+        for LinkReport { name, state, .. } in links {
             match state {
                 LinkState::Down(why) => {
                     self.add("broker_lost", "broker", false, format!("{name} is out of reach: {why}"))

@@ -40,6 +40,9 @@ struct Teller<'a> {
 
 /// Runs until it is dropped.
 pub async fn run(host: &Host) {
+    if !host.pipeline.store.holds("troubles") {
+        return;
+    }
     let cell = Cell::host("troubles", "");
     let known = host.pipeline.store.remembered(cell.clone()).await.ok().flatten().unwrap_or_default();
     let (raised, before, throttle) = (BTreeMap::new(), BTreeSet::new(), Throttle::new(RAISES, QUIET));
@@ -50,7 +53,7 @@ pub async fn run(host: &Host) {
             continue;
         }
         let found = finder.find(host).await;
-        let (whole, gate) = (found.is_ok(), host.pipeline.gate().borrow().reason().map(str::to_owned));
+        let (whole, gate) = (found.is_ok(), host.pipeline.intake_stopped());
         let store_trouble = gate.or_else(|| found.as_ref().err().map(|error| format!("{error:#}")));
         let mut found = found.unwrap_or_default();
         found.extend(

@@ -142,7 +142,7 @@ async fn binary_ids_and_header_names_do_not_end_the_connection() {
 #[tokio::test]
 async fn a_full_store_leaves_events_in_the_queue_until_there_is_room() {
     let amqp = Amqp::shared().await;
-    let setup = Rig::setup().config("limits.store = \"4MiB\"").config(&amqp.workshop(&amqp.url));
+    let setup = Rig::setup().on_sqlite().config("limits.store = \"4MiB\"").config(&amqp.workshop(&amqp.url));
     let rig = setup.plugin("counter", "counter", "").start().await;
     rig.cli(&["plugins", "pause", "counter"]).await.ok();
     rig.until_link("consume", "equipment", "up").await;

@@ -61,7 +61,7 @@ async fn http_takes_events_while_the_broker_is_down_and_the_outbox_drains_after(
     let rig = Rig::setup().config(&config).start().await;
     rig.publish(orders(100, 0, 50)).await;
     rig.crash_and_restart().await;
-    assert_eq!(rig.status().await["outbox"], 5000);
+    rig.until_status("outbox", 5000).await;
 
     rabbit.restart().await;
     expect_orders(&Amqp::connect(&rabbit.url(), "andon.").await, 100, 0, 50).await;

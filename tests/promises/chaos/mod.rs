@@ -3,29 +3,24 @@
 //! `ANDON_CHAOS_EVENTS`, `ANDON_CHAOS_FAULTS` and `ANDON_CHAOS_SEED` change the run.
 
 mod check;
+mod site;
 
 use std::{
     cell::Cell,
     collections::BTreeMap,
-    sync::Arc,
     time::{Duration, Instant},
 };
 
 use rig::*;
 
-use self::check::{Evidence, KEYS, Plan};
+use self::{
+    check::{Evidence, KEYS, Plan},
+    site::{Fault, Site},
+};
 
 const REPORT: u32 = 5 << 16 | 1;
 const BATCH_EVENTS: u64 = 100;
 const BATCH_EVERY: Duration = Duration::from_millis(25);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Fault {
-    KillHost,
-    CutLinks,
-    Reload,
-    RestartBroker,
-}
 
 fn envelope(plan: &Plan, n: u64) -> Value {
     let fault = match (plan.dies(n), plan.failures(n)) {
@@ -38,16 +33,9 @@ fn envelope(plan: &Plan, n: u64) -> Value {
 }
 
 /// Returns what the checker finds wrong.
-async fn run(plan: Plan, faults: Vec<Fault>, ack_early: bool) -> Vec<String> {
-    let (began, rabbit) = (Instant::now(), Arc::new(Rabbit::started()));
-    let (mut amqp, proxy) = (Amqp::on(&rabbit).await, Proxy::to(rabbit.port).await);
-    if ack_early {
-        proxy.ack_early();
-    }
-    let setup =
-        Rig::setup().config(&amqp.workshop(&proxy.url)).plugin("steady", "puppet", "settings.do = [\"witness\"]");
-    let rig = setup.plugin("flaky", "puppet", "retry = [\"10ms\", \"20ms\"]").start().await;
-    rig.until_link("consume", "equipment", "up").await;
+async fn run(plan: Plan, faults: Vec<Fault>, several: bool, ack_early: bool) -> Vec<String> {
+    let (began, (site, mut amqp)) = (Instant::now(), Site::start(several, ack_early).await);
+    let rig = &site.hosts[0];
 
     // Each fault has its place in the stream, and the load runs only so far ahead of the next one.
     let (confirmed, allowed, gap) = (Cell::new(0), Cell::new(0), plan.events / (faults.len() as u64 + 1));
@@ -67,30 +55,26 @@ async fn run(plan: Plan, faults: Vec<Fault>, ack_early: bool) -> Vec<String> {
         for (number, fault) in (1..).zip(&faults) {
             allowed.set(gap * number + gap / 2);
             until("the fault is due", async || confirmed.get() >= gap * number).await;
-            let deliveries = proxy.deliveries();
+            let deliveries = site.deliveries();
             let at_work = async {
-                while proxy.deliveries() == deliveries {
+                while site.deliveries() == deliveries {
                     tokio::task::yield_now().await
                 }
             };
             let _ = tokio::time::timeout(Duration::from_secs(6), at_work).await;
             tokio::time::sleep(Duration::from_micros(random.u64(..3000))).await;
-            match fault {
-                Fault::KillHost => rig.crash_and_restart().await,
-                Fault::CutLinks => proxy.cut(),
-                Fault::Reload => rig.install(["steady", "flaky"][random.usize(..2)], &wasm::edition("puppet", number)),
-                Fault::RestartBroker => rabbit.restart().await,
-            }
+            site.suffer(*fault, number, &mut random).await;
         }
         allowed.set(plan.events);
     };
     tokio::join!(load, mischief);
+    site.until_whole().await;
 
     // The queue keeps its order, so once this last event is in, so is all that will ever be.
     amqp.insist("equipment", &[json!({ "event_id": "7:1", "uid": "last" })]).await;
     let mut progress = Value::Null;
-    while rig.get("/v1/events/last").await.status != 200 || progress["waiting"] != 0 || progress["outbox"] != 0 {
-        let settled = |status: &Value| status["waiting"] == 0 && status["outbox"] == 0;
+    let settled = |status: &Value| ["scheduled", "waiting", "outbox"].iter().all(|count| status[count] == 0);
+    while rig.get("/v1/events/last").await.status != 200 || !settled(&rig.status().await) {
         until("the host makes progress", async || {
             std::mem::replace(&mut progress, rig.status().await) != progress || settled(&progress)
         })
@@ -98,7 +82,7 @@ async fn run(plan: Plan, faults: Vec<Fault>, ack_early: bool) -> Vec<String> {
         assert!(began.elapsed() < Duration::from_secs(3600), "the run does not end");
     }
 
-    let evidence = Evidence::gather(&rig, &amqp.reconnect().await).await;
+    let evidence = Evidence::gather(rig, &amqp.reconnect().await).await;
     let mut kinds = BTreeMap::new();
     faults.iter().for_each(|fault| *kinds.entry(fault).or_insert(0) += 1);
     println!(
@@ -109,22 +93,34 @@ async fn run(plan: Plan, faults: Vec<Fault>, ack_early: bool) -> Vec<String> {
     evidence.check(&plan)
 }
 
-#[tokio::test]
-async fn every_event_takes_effect_once_and_in_order_under_random_faults() {
+/// Deals the faults out in turn, and shuffles them.
+async fn expect_no_findings(kinds: &[Fault], several: bool, events: u64, faults: u64) {
     let setting =
         |name, default| std::env::var(format!("ANDON_CHAOS_{name}")).map_or(default, |text| text.parse().unwrap());
-    let plan = Plan { events: setting("EVENTS", 40_000), seed: setting("SEED", 1) };
-    let kinds = [Fault::KillHost, Fault::CutLinks, Fault::Reload, Fault::KillHost, Fault::RestartBroker];
-    let mut faults: Vec<_> = kinds.into_iter().cycle().take(setting("FAULTS", 12) as usize).collect();
+    let plan = Plan { events: setting("EVENTS", events), seed: setting("SEED", 1) };
+    let mut faults: Vec<_> = kinds.iter().copied().cycle().take(setting("FAULTS", faults) as usize).collect();
     fastrand::Rng::with_seed(plan.seed).shuffle(&mut faults);
 
-    let findings = run(plan, faults, false).await;
+    let findings = run(plan, faults, several, false).await;
     assert!(findings.is_empty(), "{} findings, such as {:#?}", findings.len(), &findings[..findings.len().min(10)]);
 }
 
 #[tokio::test]
+async fn every_event_takes_effect_once_and_in_order_under_random_faults() {
+    use Fault::*;
+    expect_no_findings(&[KillHost, CutLinks, Reload, KillHost, KillLeader], false, 40_000, 12).await;
+}
+
+#[tokio::test]
+async fn so_it_does_with_three_hosts_on_postgresql_and_a_broker_cluster() {
+    use Fault::*;
+    expect_no_findings(&[KillHost, FreezeHost, KillLeader, KillPostgres, KillHost, CutLinks, Reload], true, 20_000, 7)
+        .await;
+}
+
+#[tokio::test]
 async fn the_checker_finds_losses_when_the_ack_comes_before_the_commit() {
-    let findings = run(Plan { events: 16_000, seed: 1 }, vec![Fault::KillHost; 15], true).await;
+    let findings = run(Plan { events: 16_000, seed: 1 }, vec![Fault::KillHost; 15], false, true).await;
     println!("{} findings, such as {:?}", findings.len(), findings.first());
     assert!(findings.iter().any(|finding| finding.contains("was lost")));
 }

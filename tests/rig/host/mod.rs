@@ -14,17 +14,28 @@ use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
 pub use self::api::Answer;
-use crate::{Json, free_port, provided, until, wasm};
+use crate::{Json, SqlServer, free_port, on_postgres, provided, until, wasm};
 
 /// What a host starts with.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Setup {
     plugins: Vec<(String, Vec<u8>)>,
     config: String,
     shell: String,
+    /// The `store` of the config, if the test chooses it.
+    store: Option<String>,
 }
 
 impl Setup {
+    /// Whatever `ANDON_TEST_STORE` says.
+    pub fn on_sqlite(self) -> Self {
+        self.on("data")
+    }
+
+    pub fn on(self, store: &str) -> Self {
+        Self { store: Some(store.to_owned()), ..self }
+    }
+
     /// Installs the built guest or example `file` as the plugin `name`, with the body of its `[plugins]` table.
     pub fn plugin(self, name: &str, file: &str, config: &str) -> Self {
         self.file(name, wasm::built(file)).config(&format!("[plugins.{name}]\n{config}"))
@@ -55,6 +66,7 @@ impl Setup {
             url: format!("http://127.0.0.1:{port}"),
             port,
             http,
+            store: self.store.or_else(|| on_postgres().then(|| SqlServer::postgres().store_url())),
             shell: self.shell,
             process: Mutex::default(),
         };
@@ -76,6 +88,7 @@ pub struct Rig {
     pub url: String,
     pub port: u16,
     pub http: reqwest::Client,
+    store: Option<String>,
     shell: String,
     process: Mutex<Option<Child>>,
 }
@@ -127,7 +140,8 @@ impl Rig {
     }
 
     pub fn write_config(&self, toml: &str) {
-        fs::write(self.path("andon.toml"), format!("listen = \"127.0.0.1:{}\"\n{toml}", self.port)).unwrap();
+        let store = self.store.as_ref().map(|store| format!("store = {store:?}\n")).unwrap_or_default();
+        fs::write(self.path("andon.toml"), format!("listen = \"127.0.0.1:{}\"\n{store}{toml}", self.port)).unwrap();
     }
 
     /// Edits the config, and waits until the host has applied it.
@@ -179,6 +193,10 @@ impl Rig {
         Pid::from_child(self.process.lock().unwrap().as_ref().expect("a host"))
     }
 
+    pub fn signal(&self, signal: Signal) {
+        kill_process(self.pid(), signal).unwrap();
+    }
+
     pub fn kill(&self) {
         if let Some(mut child) = self.process.lock().unwrap().take() {
             child.kill().unwrap();
@@ -188,7 +206,7 @@ impl Rig {
 
     /// Sends SIGTERM, and expects a clean exit.
     pub async fn stop(&self) {
-        kill_process(self.pid(), Signal::TERM).unwrap();
+        self.signal(Signal::TERM);
         until("the host has exited", async || self.exit_status().is_some()).await;
         assert!(self.exit_status().unwrap().success(), "the host did not stop cleanly");
         self.kill();

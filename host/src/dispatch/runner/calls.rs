@@ -55,6 +55,9 @@ impl Run {
                 return Ok(Step::Moved);
             }
         }
+        if self.lanes.has_ready() && self.pacer.book(self.policy().and_then(|policy| policy.rate))? {
+            return Ok(Step::Moved);
+        }
         let Some(ticket) = self.lanes.pop(self.judge.breaker.is_open()) else { return Ok(Step::Nothing) };
         let Some(job) = self.backlog.take(ticket.seq).inspect_err(|_| self.lanes.hold(ticket, now_ms, true))? else {
             self.hold(ticket, Progress::NEVER_MS);

@@ -41,6 +41,8 @@ use crate::{
 const ROUND: Duration = Duration::from_millis(1);
 /// A runner that has been idle this long gives back the memory that it no longer needs.
 const QUIET: Duration = Duration::from_millis(100);
+/// How soon a runner sees that its host has its lease back.
+const LEASE_CHECK: Duration = Duration::from_millis(500);
 /// How long a halt waits for running calls. The rest are dropped, at no cost to their events.
 const HALT_GRACE: Duration = Duration::from_secs(5);
 /// Outcomes that may await a commit: one plugin's, and all plugins'. Each counts its event, though plugins share those.
@@ -97,8 +99,10 @@ impl Run {
     pub(super) fn new(wiring: Wiring, committed: Arc<Committed>, stats: Arc<Mutex<Stats>>) -> Self {
         let cells = Arc::new(Cells::new(wiring.store.clone(), wiring.name.clone()));
         let (cascades, ledger_scope) = (wiring.shared.cascades.clone(), ledger_scope(&wiring.store, &wiring.name));
+        let pacer = Pacer::new(wiring.store.shared().cloned(), &wiring.name);
+        let store = wiring.store.clone();
         Self {
-            turns: Rc::new(Turns { cells: cells.clone(), cascades, committed: committed.clone(), ledger_scope }),
+            turns: Rc::new(Turns { store, cells: cells.clone(), cascades, committed: committed.clone(), ledger_scope }),
             in_doubt_up_to: wiring.committed_seq,
             backlog: Backlog::new(wiring.store.clone(), wiring.name.clone(), committed.clone()),
             cells,
@@ -111,7 +115,7 @@ impl Run {
             pool: None,
             running: FuturesUnordered::new(),
             judge: Judge::default(),
-            pacer: Pacer::default(),
+            pacer,
             rest_until_ms: 0,
             log: Throttle::new(20, Duration::from_secs(10)),
             outcomes: Vec::new(),
@@ -193,6 +197,11 @@ impl Run {
                 halt.count += 1;
                 halt.replies.push(reply);
             }
+            Command::StartOver(seq) => {
+                self.backlog.clear();
+                self.cells.clear();
+                self.in_doubt_up_to = seq;
+            }
             Command::Resume => {
                 self.halt.iter_mut().for_each(|halt| halt.count -= 1);
                 if self.halt.take_if(|halt| halt.count == 0).is_some_and(|halt| halt.reached) {
@@ -254,6 +263,8 @@ impl Run {
     fn obstacle(&self) -> Option<&'static str> {
         if self.halt.is_some() || self.judge.health() == Health::Condemned {
             Some("the plugin is stopping")
+        } else if !self.wiring.store.is_leased() {
+            Some("the store does not answer")
         } else if self.duty.retired {
             None
         } else if self.duty.plugin.is_none() {
@@ -297,6 +308,7 @@ impl Run {
                 .filter(|end| *end > began)
                 .map(|end| end - Instant::now()),
             self.pool.as_mut().and_then(Pool::sweep),
+            self.wiring.store.shared().map(|_| LEASE_CHECK),
         ]
         .into_iter()
         .flatten()

@@ -2,17 +2,18 @@
 
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 
 use crate::{
     dispatch::{Committed, cascade::Cascades},
     sandbox::{Cells, Instance, Verdict},
     sql::CallId,
-    store::Job,
+    store::{Job, Store},
 };
 
 /// What all of a runner's calls share.
 pub(super) struct Turns {
+    pub store: Store,
     pub cells: Arc<Cells>,
     pub cascades: Arc<Cascades>,
     pub committed: Arc<Committed>,
@@ -58,6 +59,10 @@ impl Turns {
         }
         let (mut instance, verdict) = self.call(instance, job).await;
         let transactions = instance.take_transactions();
+        // Another host may have made this call since, so long ago that its record is gone.
+        if !self.store.is_leased() {
+            return (instance, Err(anyhow!("the host's lease ran out during a call, so its SQL is rolled back")));
+        }
         (instance, async { transactions.end(verdict?, &grants, Some(call), again).await }.await)
     }
 }

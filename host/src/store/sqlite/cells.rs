@@ -14,10 +14,10 @@ use foldhash::HashMap;
 use parking_lot::{Mutex, RwLock};
 use rusqlite::{Connection, OptionalExtension, Row};
 
-use super::{Store, collect, read::cell, unpack};
+use super::{Sqlite, collect, read::cell, unpack};
 use crate::{
     event::Name,
-    store::{Cell, CellKind},
+    store::{Cell, CellKind, StateFilter},
 };
 
 const FOLD_AFTER: Duration = Duration::from_secs(1);
@@ -63,12 +63,12 @@ impl CellLog {
         self.logged.read().bytes >= FOLD_AT_BYTES
     }
 
-    /// Folds the log into the table if it is full or old.
+    pub(super) fn is_due(&self) -> bool {
+        self.is_full() || self.logged.read().since.is_some_and(|since| since.elapsed() >= FOLD_AFTER)
+    }
+
     pub(super) fn fold(&self, db: &mut Connection) -> Result<()> {
         let logged = self.logged.read();
-        if logged.bytes < FOLD_AT_BYTES && logged.since.is_none_or(|since| since.elapsed() < FOLD_AFTER) {
-            return Ok(());
-        }
         let transaction = db.transaction()?;
         for (plugin, cells) in &logged.plugins {
             let mut set = transaction.prepare_cached("INSERT OR REPLACE INTO cells VALUES (?, ?, ?, ?, ?, ?)")?;
@@ -94,9 +94,9 @@ impl CellLog {
     }
 }
 
-impl Store {
+impl Sqlite {
     pub fn cell(&self, plugin: &str, cell: &Cell) -> Result<Option<Bytes>> {
-        if let Some(logged) = self.0.cells.logged.read().plugins.get(plugin).and_then(|cells| cells.get(cell)) {
+        if let Some(logged) = self.cells.logged.read().plugins.get(plugin).and_then(|cells| cells.get(cell)) {
             return Ok(logged.clone());
         }
         self.read(|db| {
@@ -106,37 +106,30 @@ impl Store {
         })
     }
 
-    /// A plugin's state, in order of tenant, key and name.
-    pub fn state(
-        &self,
-        plugin: &str,
-        tenant: Option<&str>,
-        key: Option<&str>,
-        after: Option<&Cell>,
-        rows: usize,
-    ) -> Result<Vec<(Cell, Bytes)>> {
+    pub fn state(&self, filter: &StateFilter, after: Option<&Cell>, rows: usize) -> Result<Vec<(Cell, Bytes)>> {
+        let StateFilter { plugin, tenant, key } = filter;
         let in_scope = |cell: &Cell| {
-            let matches = |wanted: Option<&str>, name: &Name| wanted.is_none_or(|wanted| wanted == name);
+            let matches = |wanted: &Option<Name>, name: &Name| wanted.as_ref().is_none_or(|wanted| wanted == name);
             cell.kind == CellKind::State
                 && matches(tenant, &cell.tenant)
                 && matches(key, &cell.key)
                 && Some(cell) > after
         };
-        drop(self.0.cells.mirroring.lock());
+        drop(self.cells.mirroring.lock());
         // The log first: were it folded in between, the table alone would not miss it.
         let mut logged: Vec<_> = {
-            let log = self.0.cells.logged.read();
+            let log = self.cells.logged.read();
             let cells = log.plugins.get(plugin).into_iter().flatten();
             cells.filter(|(cell, _)| in_scope(cell)).map(|(cell, value)| (cell.clone(), value.clone())).collect()
         };
         let (mut from, mut found) = (after.cloned(), BTreeMap::new());
         while found.is_empty() {
-            let stored = self.stored_state(plugin, tenant, key, from.as_ref(), rows)?;
+            let stored = self.stored_state(filter, from.as_ref(), rows)?;
             from = stored.last().map(|(cell, _)| cell.clone());
             // Past the table's last row here, rows of the table may still come between those of the log.
             let more = from
                 .as_ref()
-                .map(|last| self.stored_state(plugin, tenant, key, Some(last), 1))
+                .map(|last| self.stored_state(filter, Some(last), 1))
                 .transpose()?
                 .is_some_and(|next| !next.is_empty());
             found.extend(stored);
@@ -153,14 +146,8 @@ impl Store {
         Ok(found.into_iter().take(rows).collect())
     }
 
-    fn stored_state(
-        &self,
-        plugin: &str,
-        tenant: Option<&str>,
-        key: Option<&str>,
-        after: Option<&Cell>,
-        rows: usize,
-    ) -> Result<Vec<(Cell, Bytes)>> {
+    fn stored_state(&self, filter: &StateFilter, after: Option<&Cell>, rows: usize) -> Result<Vec<(Cell, Bytes)>> {
+        let (plugin, tenant, key) = (filter.plugin.as_str(), filter.tenant.as_deref(), filter.key.as_deref());
         let scope = match (tenant, key) {
             (None, None) => "(tenant, key, name) > (?4, ?5, ?6) AND ?2 IS NULL AND ?3 IS NULL",
             (Some(_), None) => "tenant = ?2 AND (key, name) > (?5, ?6) AND ?3 IS NULL",

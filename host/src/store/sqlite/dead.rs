@@ -6,21 +6,13 @@
 use anyhow::Result;
 use rusqlite::{Connection, OptionalExtension, Row};
 
-use super::{PAGE_BYTES, Page, Store, number, text, unpack};
+use super::{PAGE_BYTES, Page, Sqlite, number, text};
 use crate::{
     event::Name,
-    store::{DeadFilter, DeadLetter, Seq},
+    store::{DeadFilter, DeadLetter, DeadSearch, Seq},
 };
 
-/// A filter, and the ids that it can match, as of when it was made.
-#[derive(Clone)]
-pub struct DeadSearch {
-    filter: DeadFilter,
-    first: Seq,
-    last: Seq,
-}
-
-impl Store {
+impl Sqlite {
     pub fn search_dead(&self, mut filter: DeadFilter) -> Result<DeadSearch> {
         filter.ids.iter_mut().for_each(|ids| ids.sort_unstable());
         let (first, last) = self.read(|db| {
@@ -37,7 +29,6 @@ impl Store {
         Ok(DeadSearch { filter, first, last })
     }
 
-    /// In order of id, which is the order in which their events arrived.
     pub fn dead(&self, search: &DeadSearch, page: Page) -> Result<Vec<DeadLetter>> {
         let DeadFilter { since_ms, until_ms, .. } = search.filter;
         let times = since_ms.unwrap_or(i64::MIN)..until_ms.unwrap_or(i64::MAX);
@@ -99,11 +90,8 @@ impl DeadSearch {
 /// With its size.
 fn letter(db: &Connection, id: Seq) -> Result<Option<(DeadLetter, usize)>> {
     let read = |row: &Row| {
-        let (version, attempts_ms, failure) = unpack(row, 2)?;
-        let plugin = Some(Name::from(text(row, 0)?)).filter(|name| !name.is_empty());
-        let letter =
-            DeadLetter { id, plugin, version, at_ms: row.get(1)?, attempts_ms, failure, payload: unpack(row, 3)? };
-        Ok((letter, row.get_ref(2)?.as_blob()?.len() + row.get_ref(3)?.as_blob()?.len()))
+        let (details, payload) = (row.get_ref(2)?.as_blob()?, row.get_ref(3)?.as_blob()?);
+        Ok((DeadLetter::stored(id, text(row, 0)?, row.get(1)?, details, payload)?, details.len() + payload.len()))
     };
     let mut query = db.prepare_cached("SELECT plugin, at_ms, details, payload FROM dead WHERE id = ?")?;
     query.query_one([id.cast_signed()], |row| Ok(read(row))).optional()?.transpose()

@@ -4,6 +4,7 @@ mod backup;
 mod cells;
 mod checkpoint;
 mod dead;
+mod export;
 mod filter;
 mod read;
 mod schema;
@@ -19,26 +20,24 @@ use std::{
     time::Instant,
 };
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail, ensure};
 use parking_lot::Mutex;
 use rusqlite::{Connection, OpenFlags, Row, Rows};
-use serde::{Serialize, de::DeserializeOwned};
+use serde::de::DeserializeOwned;
 
 pub use self::backup::backup;
+pub(super) use self::export::Export;
 use self::{cells::CellLog, checkpoint::Checkpointer, uids::Uids};
-use super::Seq;
+use super::{Commit, Page, Seq, Writer, pack, reads::PAGE_BYTES};
 use crate::config::Retention;
 
 const FILE: &str = "andon.db";
 const IDLE_READERS: usize = 8;
-const PAGE_BYTES: usize = 4 << 20;
+/// Says that the store has gone to PostgreSQL.
+const MOVED: &str = "moved";
 
-/// Reads what has been committed. Every method blocks.
-#[derive(Clone)]
-pub struct Store(Arc<Shared>);
-
-struct Shared {
-    id: u64,
+pub struct Sqlite {
+    pub(super) id: u64,
     folder: PathBuf,
     readers: Mutex<Vec<Connection>>,
     uids: Uids,
@@ -46,11 +45,10 @@ struct Shared {
     _lock: File,
 }
 
-/// The one connection that writes.
-pub struct Writer {
+pub struct SqliteWriter {
     db: Connection,
     checkpointer: Checkpointer,
-    store: Store,
+    store: Arc<Sqlite>,
     retention: Retention,
     budget_bytes: u64,
     commit_number: u64,
@@ -59,22 +57,12 @@ pub struct Writer {
     clock_read: Instant,
 }
 
-/// Up to `rows` rows whose number is above `after`, and fewer if they are large.
-#[derive(Clone, Copy)]
-pub struct Page {
-    pub after: u64,
-    pub rows: usize,
-}
-
-impl Page {
-    /// For a list that runs backwards.
-    fn before(self) -> i64 {
-        i64::try_from(self.after).ok().filter(|after| *after > 0).unwrap_or(i64::MAX)
-    }
-}
-
-impl Store {
-    pub fn open(folder: &Path, retention: Retention, budget_bytes: u64) -> Result<(Self, Writer)> {
+impl Sqlite {
+    pub fn open(folder: &Path, retention: Retention, budget_bytes: u64) -> Result<(Arc<Self>, SqliteWriter)> {
+        ensure!(
+            !folder.join(MOVED).exists(),
+            "it has been moved to PostgreSQL: set `store` to that URL, or delete the file `{MOVED}` to use it as it was then"
+        );
         create_folder(folder)?;
         let lock = File::create(folder.join("lock"))?;
         match lock.try_lock() {
@@ -95,45 +83,30 @@ impl Store {
 
         let uids = Uids::load(&db, clock_ms, retention.dedup.ms())?;
         let (cells, checkpointer) = (CellLog::load(&db)?, Checkpointer::start(&folder.join(FILE))?);
-        let store = Self(Arc::new(Shared {
-            id,
-            folder: folder.to_owned(),
-            readers: Mutex::default(),
-            uids,
-            cells,
-            _lock: lock,
-        }));
+        let store =
+            Arc::new(Self { id, folder: folder.to_owned(), readers: Mutex::default(), uids, cells, _lock: lock });
         let clock_read = Instant::now();
         Ok((
             store.clone(),
-            Writer { db, checkpointer, store, retention, budget_bytes, commit_number, last_seq, clock_ms, clock_read },
+            SqliteWriter {
+                db,
+                checkpointer,
+                store,
+                retention,
+                budget_bytes,
+                commit_number,
+                last_seq,
+                clock_ms,
+                clock_read,
+            },
         ))
     }
 
-    pub fn id(&self) -> u64 {
-        self.0.id
-    }
-
-    /// Runs a read from async code.
-    pub async fn blocking<T: Send + 'static>(
-        &self,
-        read: impl FnOnce(&Self) -> Result<T> + Send + 'static,
-    ) -> Result<T> {
-        let store = self.clone();
-        tokio::task::spawn_blocking(move || read(&store)).await?
-    }
-
-    /// What [`Change::remember`](super::Change::remember) has set.
-    pub async fn remembered<T: DeserializeOwned + Send + 'static>(&self, cell: super::Cell) -> Result<Option<T>> {
-        self.blocking(move |store| Ok(store.cell("", &cell)?.map(|bytes| postcard::from_bytes(&bytes)).transpose()?))
-            .await
-    }
-
     fn read<T>(&self, read: impl FnOnce(&Connection) -> Result<T>) -> Result<T> {
-        let idle = self.0.readers.lock().pop();
-        let db = idle.map_or_else(|| open_reader(&self.0.folder), Ok)?;
-        let value = read(&db).context("cannot read the store")?;
-        let mut readers = self.0.readers.lock();
+        let idle = self.readers.lock().pop();
+        let db = idle.map_or_else(|| open_reader(&self.folder), Ok)?;
+        let value = read(&db)?;
+        let mut readers = self.readers.lock();
         if readers.len() < IDLE_READERS {
             readers.push(db);
         }
@@ -141,10 +114,25 @@ impl Store {
     }
 }
 
-impl Writer {
-    /// The last commit's number, and the last job's.
-    pub fn position(&self) -> (u64, Seq) {
+impl Writer for SqliteWriter {
+    fn position(&self) -> (u64, Seq) {
         (self.commit_number, self.last_seq)
+    }
+
+    fn commit(&mut self, commit: &Commit) -> Result<Vec<usize>> {
+        self.apply(commit).map(|()| Vec::new())
+    }
+
+    fn is_untidy(&self) -> bool {
+        self.store.uids.is_full() || self.store.cells.is_full()
+    }
+
+    fn tidy(&mut self, intake_up: bool) -> Result<bool> {
+        self.prune(intake_up)
+    }
+
+    fn lack_of_room(&self) -> Result<Option<String>> {
+        self.limit_reached()
     }
 }
 
@@ -158,10 +146,6 @@ fn open_reader(folder: &Path) -> Result<Connection> {
     let db = Connection::open_with_flags(folder.join(FILE), flags)?;
     db.set_prepared_statement_cache_capacity(32);
     Ok(db)
-}
-
-fn pack(value: &impl Serialize) -> Result<Vec<u8>> {
-    Ok(postcard::to_extend(value, Vec::with_capacity(512))?)
 }
 
 fn unpack<T: DeserializeOwned>(row: &Row, column: usize) -> Result<T> {

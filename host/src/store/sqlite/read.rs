@@ -1,24 +1,21 @@
 //! Reads of everything but dead letters and uids.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-};
+use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use bytes::Bytes;
 use rusqlite::{OptionalExtension, Row};
 
-use super::{Page, Store, collect, number, pack, text, unpack};
+use super::{Page, Sqlite, collect, number, pack, text, unpack};
 use crate::{
     event::{Destination, Event, Name},
     store::{
-        AlertFilter, AlertRow, Cell, CellKind, Counts, Deed, Job, Payload, PluginRecord, Progress, Scheduled,
-        SendResult, Seq, Switch, Version,
+        AlertFilter, AlertRow, Cell, CellKind, Counts, Deed, Job, PluginRecord, Scheduled, SendResult, Seq, Switch,
+        Version,
     },
 };
 
-impl Store {
+impl Sqlite {
     pub fn counts(&self) -> Result<Counts> {
         self.read(|db| {
             let mut query = db.prepare_cached("SELECT plugin, name, n FROM counts")?;
@@ -28,7 +25,6 @@ impl Store {
         })
     }
 
-    /// A plugin's waiting jobs, in order. With `dead_too`, each of its keyed dead letters is a job that is never due.
     pub fn waiting(&self, plugin: &str, page: Page, dead_too: bool) -> Result<Vec<Job>> {
         self.read(|db| {
             let mut query = db.prepare_cached(
@@ -47,7 +43,6 @@ impl Store {
         })
     }
 
-    /// `None` if it is no longer waiting.
     pub fn waiting_job(&self, seq: Seq) -> Result<Option<Job>> {
         self.read(|db| {
             let mut query = db.prepare_cached("SELECT seq, progress, event FROM waiting WHERE seq = ?")?;
@@ -55,7 +50,6 @@ impl Store {
         })
     }
 
-    /// The scheduled events that are due, with their ids, earliest first.
     pub fn due(&self, now_ms: i64, rows: usize) -> Result<Vec<(u64, Scheduled)>> {
         self.read(|db| {
             let mut query =
@@ -64,11 +58,14 @@ impl Store {
         })
     }
 
-    pub fn next_due_ms(&self) -> Result<Option<i64>> {
-        self.read(|db| Ok(db.prepare_cached("SELECT min(due_ms) FROM scheduled")?.query_one([], |row| row.get(0))?))
+    pub fn next_due_ms(&self, before_ms: i64) -> Result<Option<i64>> {
+        self.read(|db| {
+            Ok(db
+                .prepare_cached("SELECT min(due_ms) FROM scheduled WHERE due_ms < ?")?
+                .query_one([before_ms], |row| row.get(0))?)
+        })
     }
 
-    /// Every destination that has events in the outbox.
     pub fn destinations(&self) -> Result<Vec<Destination>> {
         self.read(|db| {
             let mut query =
@@ -115,7 +112,6 @@ impl Store {
         })
     }
 
-    /// Each channel's messages about an alert, oldest first.
     pub fn sends(&self, alert: u64) -> Result<Vec<(Name, SendResult)>> {
         self.read(|db| {
             let mut query = db.prepare_cached("SELECT plugin, result FROM sends WHERE alert = ? ORDER BY id")?;
@@ -129,7 +125,6 @@ impl Store {
         })
     }
 
-    /// Newest first: `page.after` is the entry that these come before, or 0.
     pub fn audit(&self, page: Page) -> Result<Vec<(u64, Deed)>> {
         self.read(|db| {
             let mut query = db.prepare_cached("SELECT id, deed FROM audit WHERE id < ? ORDER BY id DESC")?;
@@ -162,11 +157,7 @@ fn job(row: &Row) -> Result<Job> {
     if row.get_ref(1)?.as_blob_or_null()?.is_some() {
         return Ok(Job { seq, progress: unpack(row, 1)?, event: unpack(row, 2)? });
     }
-    let event: Arc<Event> = match unpack(row, 2)? {
-        Payload::Event(event) => event,
-        Payload::Unreadable(_) => bail!("dead letter {seq} has a key but no event"),
-    };
-    Ok(Job { seq, event, progress: Progress { due_ms: Progress::NEVER_MS, ..Progress::default() } })
+    Job::holding(seq, unpack(row, 2)?)
 }
 
 /// From the first three columns.

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use bytesize::ByteSize;
 
-use super::{Writer, number};
+use super::{SqliteWriter, number};
 use crate::event::now_ms;
 
 /// How long a commit may be kept waiting.
@@ -21,23 +21,19 @@ struct Space {
     on_disk_bytes: u64,
 }
 
-impl Writer {
-    /// Whether [`Self::tidy`] should not wait for its turn.
-    pub fn is_untidy(&self) -> bool {
-        self.store.0.uids.is_full() || self.store.0.cells.is_full()
-    }
-
-    /// Returns whether there is more to prune. The dedup window moves only while `intake_up`.
-    pub fn tidy(&mut self, intake_up: bool) -> Result<bool> {
+impl SqliteWriter {
+    pub(super) fn prune(&mut self, intake_up: bool) -> Result<bool> {
         let passed = Duration::from_millis(self.clock_read.elapsed().as_millis() as u64);
         self.clock_read += passed;
         if intake_up {
             self.clock_ms += passed.as_millis() as i64;
         }
         let (dedup_ms, history_ms) = (self.retention.dedup.ms(), self.retention.history.ms());
-        self.store.0.uids.seal(&mut self.db, self.clock_ms, dedup_ms)?;
+        self.store.uids.seal(&mut self.db, self.clock_ms, dedup_ms)?;
 
-        self.store.0.cells.fold(&mut self.db)?;
+        if self.store.cells.is_due() {
+            self.store.cells.fold(&mut self.db)?;
+        }
 
         // History gives way long before intake has to.
         let space = self.space()?;
@@ -77,13 +73,12 @@ impl Writer {
         Ok(more)
     }
 
-    /// Why the store has no room for new events, if it has none.
-    pub fn lack_of_room(&self) -> Result<Option<String>> {
+    pub(super) fn limit_reached(&self) -> Result<Option<String>> {
         let space = self.space()?;
         Ok(if space.under_budget_bytes == 0 {
             Some(format!("the store has reached its budget of {} (limits.store)", ByteSize(self.budget_bytes)))
         } else if space.on_disk_bytes == 0 {
-            Some(format!("the disk that holds {} is full", self.store.0.folder.display()))
+            Some(format!("the disk that holds {} is full", self.store.folder.display()))
         } else {
             None
         })
@@ -94,7 +89,7 @@ impl Writer {
         let page_bytes = pragma("page_size")?;
         let reusable_bytes = pragma("freelist_count")? * page_bytes;
         let used_bytes = pragma("page_count")? * page_bytes - reusable_bytes;
-        let disk = rustix::fs::statvfs(&self.store.0.folder)?;
+        let disk = rustix::fs::statvfs(&self.store.folder)?;
         let reserve_bytes = RESERVE_BYTES.min(disk.f_blocks * disk.f_frsize / 10);
         Ok(Space {
             used_bytes,

@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use rusqlite::{Connection, OptionalExtension};
 
 use super::{
-    Store,
+    Sqlite,
     filter::{Filter, Probe},
     unpack,
 };
@@ -58,7 +58,7 @@ fn entry(fingerprint: Fingerprint, commit: u64) -> Entry {
     std::array::from_fn(|index| words.as_flattened()[index])
 }
 
-fn parts(entry: &Entry) -> (Fingerprint, u64) {
+pub(super) fn parts(entry: &Entry) -> (Fingerprint, u64) {
     let word = |index: usize| u64::from_be_bytes(entry.as_chunks().0[index]);
     (Fingerprint { uid: word(0), rest: word(1) }, word(2))
 }
@@ -135,11 +135,9 @@ impl Uids {
     }
 }
 
-impl Store {
-    /// Whether this is the first time within the window that the fingerprint is claimed.
-    /// The caller must go on to commit a record with it.
+impl Sqlite {
     pub fn claim(&self, fingerprint: Fingerprint) -> Result<bool> {
-        let mut seen = self.0.uids.seen.lock();
+        let mut seen = self.uids.seen.lock();
         let probe = Probe::from(fingerprint);
         for segment in seen.segments.iter().rev().filter(|segment| segment.filter.may_hold(&probe)) {
             let first = self.read(|db| {
@@ -152,12 +150,11 @@ impl Store {
         Ok(seen.recent.insert(fingerprint))
     }
 
-    /// What the history still holds on the events with this uid, oldest first.
     pub fn history(&self, uid: &str) -> Result<Vec<Record>> {
         let uid = Fingerprint::new("", EventId(0), uid).uid;
         let commit_of =
             |entry: &Entry| Some(parts(entry)).filter(|(found, _)| found.uid == uid).map(|(_, commit)| commit);
-        let mut commits: BTreeSet<u64> = self.0.uids.log.lock().entries.iter().filter_map(commit_of).collect();
+        let mut commits: BTreeSet<u64> = self.uids.log.lock().entries.iter().filter_map(commit_of).collect();
         self.read(|db| {
             for segment in db.prepare_cached("SELECT id FROM uid_segments")?.query_map([], |row| row.get(0))? {
                 let (segment, mut from) = (segment?, entry(Fingerprint { uid, rest: 0 }, 0));

@@ -5,15 +5,14 @@ use bytes::Bytes;
 use foldhash::HashMap;
 use rusqlite::{Connection, OptionalExtension, Params};
 
-use super::{Writer, cells::Writes, pack, uids};
+use super::{SqliteWriter, cells::Writes, pack, uids};
 use crate::{
     event::{Name, now_ms},
     store::{Alert, Cell, Change, Commit, Count, DeadLetter, Job, PluginRecord, SendResult, Version},
 };
 
-impl Writer {
-    /// Returns once the commit is on disk. After an error, call it again with the same commit.
-    pub fn commit(&mut self, commit: &Commit) -> Result<()> {
+impl SqliteWriter {
+    pub(super) fn apply(&mut self, commit: &Commit) -> Result<()> {
         let entries = uids::entries(commit);
         let mut cells = Writes::default();
         for change in &commit.changes {
@@ -37,12 +36,12 @@ impl Writer {
             commit.changes.iter().try_for_each(|change| apply.change(change))?;
             apply.finish()?;
         }
-        let _mirroring = self.store.0.cells.mirroring.lock();
+        let _mirroring = self.store.cells.mirroring.lock();
         transaction.commit()?;
 
         (self.commit_number, self.last_seq) = (commit.number, commit.last_seq);
-        self.store.0.uids.committed(entries, self.clock_ms);
-        self.store.0.cells.committed(&cells);
+        self.store.uids.committed(entries, self.clock_ms);
+        self.store.cells.committed(&cells);
         self.checkpointer.prompt();
         Ok(())
     }
@@ -99,7 +98,7 @@ impl Apply<'_> {
                 let removed = self.run("DELETE FROM scheduled WHERE id = ?", [id.cast_signed()])?;
                 self.add("", Count::Scheduled, -removed);
             }
-            Change::Relay { destination, event } => {
+            Change::Relay { destination, event, .. } => {
                 let added = self
                     .run("INSERT INTO outbox (destination, event) VALUES (?, ?)", (pack(destination)?, pack(event)?))?;
                 self.add("", Count::Outbox, added);
@@ -134,6 +133,8 @@ impl Apply<'_> {
                 self.run(sql, (&*deed.uid, pack(deed)?))?;
             }
             Change::SavePlugin { name, record, wasm } => self.save_plugin(name, record, wasm.as_ref())?,
+            // Only a shared store has an inbox.
+            Change::Take { .. } | Change::Answer { .. } => {}
             Change::Add { plugin, count, n } => self.add(plugin, *count, *n),
         }
         Ok(())
@@ -149,13 +150,9 @@ impl Apply<'_> {
     }
 
     fn bury(&mut self, letter: &DeadLetter) -> Result<()> {
-        let plugin = letter.plugin.as_deref().unwrap_or_default();
-        let (tenant, key, uid) = letter
-            .event()
-            .map_or(("", "", ""), |event| (&event.tenant, event.key.as_deref().unwrap_or_default(), &event.uid));
+        let [plugin, tenant, key, uid] = letter.names();
         let (id, cause) = (letter.id.cast_signed(), letter.failure.cause.to_string());
-        let details = pack(&(letter.version, &letter.attempts_ms, &letter.failure))?;
-        let row = (id, plugin, cause, tenant, key, uid, letter.at_ms, details, pack(&letter.payload)?);
+        let row = (id, plugin, cause, tenant, key, uid, letter.at_ms, letter.details()?, pack(&letter.payload)?);
         let added = self.run("INSERT INTO dead VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", row)?;
         self.add(plugin, Count::Dead(letter.failure.cause), added);
         Ok(())

@@ -1,0 +1,55 @@
+//! Finds dead letters.
+
+use anyhow::Result;
+use tokio_postgres::{Row, types::ToSql};
+
+use super::{Postgres, bytes, matching, name, number, paged};
+use crate::{
+    event::now_ms,
+    store::{DeadFilter, DeadLetter, DeadSearch, Page, Seq},
+};
+
+const LETTERS: &str = "SELECT id, plugin, at_ms, details, payload FROM dead";
+
+impl Postgres {
+    pub async fn search_dead(&self, mut filter: DeadFilter) -> Result<DeadSearch> {
+        let (mut first, mut last) = (0, i64::MAX.cast_unsigned());
+        if filter.since_ms.is_some() || filter.until_ms.is_some() {
+            let sql =
+                "SELECT coalesce(min(id + 0), 0), coalesce(max(id + 0), 0) FROM dead WHERE at_ms >= $1 AND at_ms < $2";
+            let (since_ms, until_ms) = (filter.since_ms.unwrap_or(i64::MIN), filter.until_ms.unwrap_or(i64::MAX));
+            let bounds = |row: &Row| Ok((number(row, 0)?, number(row, 1)?));
+            (first, last) = self.one(sql, &[&since_ms, &until_ms], bounds).await?.unwrap_or_default();
+        }
+        // Hosts number their letters apart, so only its time can keep out one that a replay has just led to.
+        filter.until_ms = Some(filter.until_ms.unwrap_or(i64::MAX).min(now_ms() + 1));
+        Ok(DeadSearch { filter, first, last })
+    }
+
+    pub async fn dead(&self, search: &DeadSearch, page: Page) -> Result<Vec<DeadLetter>> {
+        let DeadFilter { ids, plugin, cause, tenant, key, uid, since_ms, until_ms } = &search.filter;
+        let first = i64::try_from(search.first.max(page.after.saturating_add(1))).unwrap_or(i64::MAX);
+        let (last, rows, since_ms) = (search.last.cast_signed(), page.rows as i64, since_ms.unwrap_or(i64::MIN));
+        let mut params: Vec<&(dyn ToSql + Sync)> = vec![&first, &last, &rows, &since_ms, until_ms];
+        let columns = [("plugin", bytes(plugin)), ("tenant", bytes(tenant)), ("key", bytes(key)), ("uid", bytes(uid))];
+        let mut scope = matching(&mut params, &columns);
+        scope.extend(cause.map(|cause| format!(" AND cause = '{cause}'")));
+        let ids = ids.as_ref().map(|ids| ids.iter().map(|id| id.cast_signed()).collect::<Vec<_>>());
+        if let Some(ids) = &ids {
+            params.push(ids);
+            scope += &format!(" AND id = ANY (${})", params.len());
+        }
+        let sql = format!(
+            "{LETTERS} WHERE id BETWEEN $1 AND $2 AND at_ms + 0 >= $4 AND at_ms + 0 < $5 {scope} ORDER BY id LIMIT $3"
+        );
+        self.read(&paged(&sql, "payload"), &params, letter).await
+    }
+
+    pub async fn dead_letter(&self, id: Seq) -> Result<Option<DeadLetter>> {
+        self.one(&format!("{LETTERS} WHERE id = $1"), &[&id.cast_signed()], letter).await
+    }
+}
+
+fn letter(row: &Row) -> Result<DeadLetter> {
+    DeadLetter::stored(number(row, 0)?, &name(row, 1)?, row.get(2), row.get(3), row.get(4))
+}

@@ -1,0 +1,54 @@
+//! What hosts pass to each other: events for a partition's owner, answers for a caller's host, and turns at a rate.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use tokio_postgres::Row;
+
+use super::{Postgres, number, paged, unpack};
+use crate::store::{Ask, Inbound};
+
+const PAGE_ROWS: usize = 512;
+const NOW_US: &str = "(extract(epoch FROM statement_timestamp()) * 1000000)::bigint";
+
+/// Some events of one partition, in order.
+pub struct InboxRow {
+    pub id: u64,
+    pub ask: Option<Ask>,
+    pub events: Vec<Inbound>,
+}
+
+impl Postgres {
+    /// The oldest rows of this host's partitions, but for those in `taken`.
+    ///
+    /// It is always read from its start, so a row that another host commits late is found like any other.
+    pub async fn inbox(&self, taken: &[i64]) -> Result<Vec<InboxRow>> {
+        let own = "$1::bigint >> part::int & 1 = 1 AND id != ALL ($2)";
+        let sql = format!("SELECT id, events FROM inbox WHERE {own} ORDER BY id LIMIT {PAGE_ROWS}");
+        let read =
+            |row: &Row| unpack(row, 1).and_then(|(ask, events)| Ok(InboxRow { id: number(row, 0)?, ask, events }));
+        self.read(&paged(&sql, "events"), &[&self.mask(), &taken], read).await
+    }
+
+    /// Each is given once.
+    pub async fn take_answers(&self) -> Result<Vec<Vec<u8>>> {
+        self.read("DELETE FROM answers WHERE host = $1 RETURNING answer", &[&self.host], |row| Ok(row.get(0))).await
+    }
+
+    /// Books the next free stretch of something that all hosts share, and returns how long it is until that begins.
+    /// With `only_now`, it is booked only if it begins at once.
+    pub async fn book(&self, name: u64, stretch: Duration, only_now: bool) -> Result<Duration> {
+        let sql = format!(
+            "WITH booked AS (
+                INSERT INTO paces VALUES ($1, {NOW_US} + $2)
+                ON CONFLICT (name) DO UPDATE SET next_us = greatest(paces.next_us, {NOW_US}) + $2
+                WHERE NOT $3 OR paces.next_us <= {NOW_US}
+                RETURNING next_us - $2 - {NOW_US} AS wait_us)
+             SELECT coalesce((TABLE booked), greatest((SELECT next_us - {NOW_US} FROM paces WHERE name = $1), 1))"
+        );
+        let wait_us = self
+            .one(&sql, &[&name.cast_signed(), &(stretch.as_micros() as i64), &only_now], |row| number(row, 0))
+            .await?;
+        Ok(Duration::from_micros(wait_us.unwrap_or_default()))
+    }
+}

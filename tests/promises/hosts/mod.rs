@@ -1,0 +1,16 @@
+//! Several hosts on PostgreSQL are one service.
+
+mod database;
+mod failures;
+mod migration;
+mod together;
+
+use rig::*;
+
+async fn hosts(count: usize, setup: Setup) -> Service {
+    setup.hosts(count, &SqlServer::postgres().store_url()).await
+}
+
+fn counter() -> Setup {
+    Rig::setup().plugin("counter", "counter", "")
+}
