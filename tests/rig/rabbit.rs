@@ -49,18 +49,18 @@ impl Rabbit {
         let nodes = names.map(|name| Self::node(name, epmd_port, "rabbitmq-server", &[], &peers));
         for node in &nodes {
             node.run("echo together > .erlang.cookie; chmod 400 .erlang.cookie");
-            node.start();
+            node.server.spawn(node.script);
         }
+        nodes.iter().for_each(|node| node.server.wait());
         nodes[0].run("rabbitmqctl await_online_nodes 3");
         (nodes.into(), epmd)
     }
 
     /// Which of the nodes leads this quorum queue, as far as the first knows.
     pub fn leader(nodes: &[impl Borrow<Self>], queue: &str) -> usize {
-        let ask =
-            format!("until rabbitmq-queues quorum_status {queue} --formatter csv | grep leader; do sleep 0.2; done");
-        let row = nodes[0].borrow().server.run(&ask);
-        nodes.iter().position(|node| row.contains(&format!("{}@", node.borrow().name))).unwrap()
+        let queues = nodes[0].borrow().server.run("rabbitmqctl list_queues name leader --timeout 30");
+        let leads = |node: &Self| queues.lines().any(|row| row == format!("{queue}\t{}@localhost", node.name));
+        nodes.iter().position(|node| leads(node.borrow())).unwrap_or_else(|| panic!("{queue} has no leader:\n{queues}"))
     }
 
     fn node(name: &'static str, epmd_port: u16, script: &'static str, more_ports: &[u16], more_config: &str) -> Self {

@@ -42,31 +42,32 @@ async fn while_it_is_down_nothing_is_acked_and_the_hosts_resume_by_themselves() 
 async fn lose_answers(port: u16, to_lose: Arc<AtomicU64>) -> u16 {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let own_port = listener.local_addr().unwrap().port();
-    let carry = async move |mut host: TcpStream, to_lose: Arc<AtomicU64>| -> std::io::Result<()> {
-        let (mut server, mut up, mut down) =
-            (TcpStream::connect(("127.0.0.1", port)).await?, vec![0; 1 << 20], vec![0; 1 << 20]);
-        host.set_nodelay(true).and(server.set_nodelay(true))?;
-        loop {
-            tokio::select! {
-                Ok(read @ 1..) = server.read(&mut down) => host.write_all(&down[..read]).await?,
-                Ok(read @ 1..) = host.read(&mut up) => {
-                    server.write_all(&up[..read]).await?;
-                    if up[..read].ends_with(b"COMMIT\0") && to_lose.fetch_update(SeqCst, SeqCst, |n| n.checked_sub(1)).is_ok() {
-                        drop(host);
-                        server.shutdown().await?;
-                        return server.read_to_end(&mut down).await.map(drop);
-                    }
-                }
-                else => return Ok(()),
-            }
-        }
-    };
     tokio::spawn(async move {
         while let Ok((host, _)) = listener.accept().await {
-            tokio::spawn(carry(host, to_lose.clone()));
+            tokio::spawn(carry(host, port, to_lose.clone()));
         }
     });
     own_port
+}
+
+async fn carry(mut host: TcpStream, port: u16, to_lose: Arc<AtomicU64>) -> std::io::Result<()> {
+    let (mut server, mut up, mut down) =
+        (TcpStream::connect(("127.0.0.1", port)).await?, vec![0; 1 << 20], vec![0; 1 << 20]);
+    host.set_nodelay(true).and(server.set_nodelay(true))?;
+    loop {
+        tokio::select! {
+            Ok(read @ 1..) = server.read(&mut down) => host.write_all(&down[..read]).await?,
+            Ok(read @ 1..) = host.read(&mut up) => {
+                server.write_all(&up[..read]).await?;
+                if up[..read].ends_with(b"COMMIT\0") && to_lose.fetch_update(SeqCst, SeqCst, |n| n.checked_sub(1)).is_ok() {
+                    drop(host);
+                    server.shutdown().await?;
+                    return server.read_to_end(&mut down).await.map(drop);
+                }
+            }
+            else => return Ok(()),
+        }
+    }
 }
 
 #[tokio::test]

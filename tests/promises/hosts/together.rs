@@ -49,8 +49,7 @@ async fn status_shows_where_versions_differ_and_a_rollback_reaches_every_host() 
 async fn a_host_that_lacks_a_plugin_keeps_its_events_waiting() {
     let service = hosts(2, Rig::setup().plugin("puppet", "puppet", "")).await;
     service[0].install("counter", &wasm::built("counter"));
-    until("the other host knows of it", async || service[1].plugin("counter").await["subscriptions"] == json!(["1:*"]))
-        .await;
+    service[1].until_plugin("counter", "status", "missing").await;
     service[0].publish(rounds(50, 0, 2)).await;
     service[0].until_plugin("puppet", "done", 100).await;
     assert!(service[0].plugin("counter").await["waiting"].number() > 0);
