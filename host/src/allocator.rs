@@ -1,6 +1,6 @@
 //! The memory allocator, tuned to give back what a burst has used.
 
-use libmimalloc_sys::{mi_collect, mi_option_set, mi_option_t};
+use libmimalloc_sys::{mi_collect, mi_option_set_default, mi_option_t};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -10,9 +10,14 @@ const PURGE_DELAY: mi_option_t = 15;
 /// The default of a second nearly doubles resident memory under a bulk load.
 const PURGE_DELAY_MS: std::ffi::c_long = 100;
 
+/// `mi_option_page_full_retain`: the full pages of each size that a thread keeps to itself. Each plugin has a thread.
+const FULL_PAGES_KEPT: mi_option_t = 36;
+
 pub fn tune() {
-    // SAFETY: it takes no pointer, and no other thread has been started.
-    unsafe { mi_option_set(PURGE_DELAY, PURGE_DELAY_MS) }
+    for (option, value) in [(PURGE_DELAY, PURGE_DELAY_MS), (FULL_PAGES_KEPT, 0)] {
+        // SAFETY: it takes no pointer, and no other thread has been started.
+        unsafe { mi_option_set_default(option, value) }
+    }
 }
 
 /// The allocator would keep what a thread has freed until its next busy spell.

@@ -108,6 +108,12 @@ impl Lanes {
         !self.untried.is_empty()
     }
 
+    /// Gives back the room that a burst has left.
+    pub(super) fn shrink(&mut self) {
+        self.busy.shrink_to(2 * self.busy.len());
+        self.untried.shrink_to(2 * self.untried.len());
+    }
+
     pub(super) fn has_ready(&self) -> bool {
         self.has_untried() || !self.tried.is_empty()
     }

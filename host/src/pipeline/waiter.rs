@@ -69,7 +69,8 @@ pub struct Asked {
 pub(super) struct Asks {
     last: AtomicU64,
     open: Mutex<HashMap<u64, mpsc::UnboundedSender<Answer>>>,
-    pub answered: Notify,
+    /// One has been opened, or this host has answered one.
+    pub look: Notify,
 }
 
 /// How some of an ask's events have fared.
@@ -145,6 +146,7 @@ impl Pipeline {
         let (asks, (sender, answers)) = (self.signals.asks.clone(), mpsc::unbounded_channel());
         let number = asks.last.fetch_add(1, Relaxed);
         asks.open.lock().insert(number, sender);
+        asks.look.notify_one();
         (
             Watch::Elsewhere(Ask { host: store.host, number, plugins }),
             Waiter::Elsewhere(Asked { asks, number, answers }),
@@ -168,10 +170,10 @@ impl Pipeline {
     pub async fn run_answers(&self) {
         let (Some(store), asks) = (self.store.shared(), &self.signals.asks) else { return };
         loop {
-            let _ = timeout(POLL_EVERY / 4, asks.answered.notified()).await;
-            if asks.open.lock().is_empty() {
-                continue;
+            while asks.open.lock().is_empty() {
+                asks.look.notified().await;
             }
+            let _ = timeout(POLL_EVERY / 4, asks.look.notified()).await;
             // While the store is down there are none, and the callers give up in their own time.
             for bytes in store.take_answers().await.unwrap_or_default() {
                 if let Ok(answer) = postcard::from_bytes::<Answer>(&bytes)

@@ -62,7 +62,7 @@ impl Scribe {
             self.signals.outbox.send_replace(());
         }
         if changes.iter().any(|change| matches!(change, Change::Answer { .. })) {
-            self.signals.asks.answered.notify_one();
+            self.signals.asks.look.notify_one();
         }
         if !cut.commit.intakes.is_empty() {
             self.signals.inbox.notify_one();

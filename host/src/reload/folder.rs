@@ -6,11 +6,13 @@ use std::{
     io::ErrorKind,
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
+    time::Duration,
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use bytes::Bytes;
 use bytesize::ByteSize;
+use tokio::sync::Semaphore;
 
 use crate::{
     config::{Config, PluginConfig},
@@ -22,6 +24,10 @@ const EXTENSION: &str = ".wasm";
 const MAX_FILE: ByteSize = ByteSize::mib(256);
 /// File times are coarse, so a file this young is read again even if they have not changed.
 const YOUNG_SECONDS: i64 = 2;
+/// Or a folder of many files would start a thread for each, and each thread keeps memory.
+static READ_TURN: Semaphore = Semaphore::const_new(1);
+const READ_TRIES: usize = 40;
+const READ_AGAIN_AFTER: Duration = Duration::from_millis(50);
 
 #[derive(Clone)]
 pub struct Wasm {
@@ -29,9 +35,24 @@ pub struct Wasm {
     pub bytes: Bytes,
 }
 
-impl PartialEq for Wasm {
-    fn eq(&self, other: &Self) -> bool {
-        self.version == other.version
+/// A file as it was when the folder was scanned. Its bytes are not kept, since they are seldom needed again.
+#[derive(Clone, PartialEq)]
+pub struct File {
+    pub version: Version,
+    path: PathBuf,
+}
+
+impl File {
+    /// If the file has changed since, the next scan puts an end to this load. Or it changes back.
+    pub(super) async fn read(&self) -> Result<Wasm> {
+        for _ in 0..READ_TRIES {
+            let (path, turn) = (self.path.clone(), READ_TURN.acquire().await?);
+            match tokio::task::spawn_blocking(move || (read(&path), turn).0).await? {
+                Ok(wasm) if wasm.version == self.version => return Ok(wasm),
+                _ => tokio::time::sleep(READ_AGAIN_AFTER).await,
+            }
+        }
+        bail!("it keeps changing")
     }
 }
 
@@ -40,7 +61,7 @@ impl PartialEq for Wasm {
 pub struct Wanted {
     pub file_name: String,
     /// `None` if there is no such file, and an error if it cannot be read.
-    pub file: Option<Result<Wasm, String>>,
+    pub file: Option<Result<File, String>>,
     pub config: PluginConfig,
     pub envelope: Envelope,
 }
@@ -48,7 +69,7 @@ pub struct Wanted {
 impl Wanted {
     /// The same plugin, from a file anywhere.
     pub fn with_file(self, path: &Path) -> Self {
-        Self { file: fs::metadata(path).ok().map(|file| read(path, file.size())), ..self }
+        Self { file: path.exists().then(|| identify(path.to_owned())), ..self }
     }
 
     pub(super) fn version(&self) -> Option<Version> {
@@ -60,7 +81,7 @@ type Stamp = (u64, u64, i64, i64);
 
 pub struct Folder {
     path: PathBuf,
-    files: BTreeMap<String, (Option<Stamp>, Result<Wasm, String>)>,
+    files: BTreeMap<String, (Option<Stamp>, Result<File, String>)>,
 }
 
 impl Folder {
@@ -87,7 +108,7 @@ impl Folder {
             let old = file.ctime() + YOUNG_SECONDS < now_ms() / 1000;
             let stamp = old.then(|| (file.ino(), file.size(), file.ctime(), file.ctime_nsec()));
             let known = before.remove(&name).filter(|(known, wasm)| old && *known == stamp && wasm.is_ok());
-            self.files.insert(name, known.unwrap_or_else(|| (stamp, read(&entry.path(), file.size()))));
+            self.files.insert(name, known.unwrap_or_else(|| (stamp, identify(entry.path()))));
         }
         Ok(())
     }
@@ -106,8 +127,12 @@ impl Folder {
     }
 }
 
-fn read(path: &Path, size: u64) -> Result<Wasm, String> {
-    if size > MAX_FILE.0 {
+fn identify(path: PathBuf) -> Result<File, String> {
+    Ok(File { version: read(&path)?.version, path })
+}
+
+fn read(path: &Path) -> Result<Wasm, String> {
+    if fs::metadata(path).is_ok_and(|file| file.size() > MAX_FILE.0) {
         return Err(format!("it is larger than {MAX_FILE}"));
     }
     let bytes = fs::read(path).map_err(|error| format!("it cannot be read: {error}"))?;

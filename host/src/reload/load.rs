@@ -5,7 +5,10 @@ use std::sync::Arc;
 use anyhow::{Context, Result, anyhow, ensure};
 use tokio::task::spawn_blocking;
 
-use super::{Wanted, folder::Wasm};
+use super::{
+    Wanted,
+    folder::{File, Wasm},
+};
 use crate::{
     event::Name,
     sandbox::{Account, Code, Plugin, Sandbox},
@@ -44,8 +47,8 @@ impl Load {
         Loaded::Refused(error, last_good.or(self.serving))
     }
 
-    async fn file(&self, file: Result<Wasm, String>) -> Result<Loaded> {
-        let wasm = file.map_err(|error| anyhow!(error))?;
+    async fn file(&self, file: Result<File, String>) -> Result<Loaded> {
+        let wasm = file.map_err(|error| anyhow!(error))?.read().await?;
         let rolled_back = self.record.as_ref().and_then(|record| record.rolled_back);
         ensure!(
             rolled_back != Some(wasm.version),
@@ -70,7 +73,7 @@ impl Load {
 
 /// Loads a plugin's file with no host around it.
 pub async fn load_file(name: Name, wanted: Wanted, sandbox: Arc<Sandbox>) -> Result<Plugin> {
-    let wasm = wanted.file.clone().context("there is no such file")?.map_err(|error| anyhow!(error))?;
+    let wasm = wanted.file.clone().context("there is no such file")?.map_err(|error| anyhow!(error))?.read().await?;
     describe(name, wanted, sandbox.account(), compile(sandbox, wasm).await?).await
 }
 

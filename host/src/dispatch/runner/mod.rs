@@ -162,6 +162,7 @@ impl Run {
                 () = async { tokio::time::sleep(QUIET).await }, if self.shrunk_at != self.mark => {
                     self.shrunk_at = self.mark;
                     self.backlog.shrink();
+                    self.lanes.shrink();
                     return_free_memory();
                 }
             }
