@@ -130,7 +130,7 @@ impl Host {
             links.extend(self.broker.clone().map(|broker| broker.run(term.clone())));
             let Some(cluster) = &self.cluster else { return self.duties().await };
             let share = tokio::select! {
-                never = self.duties() => return never,
+                ended = self.duties() => return ended,
                 share = cluster.until_due() => share,
             };
             term.cancel();
@@ -143,7 +143,8 @@ impl Host {
         }
     }
 
-    async fn duties<Never>(&self) -> Never {
+    /// Runs until it is dropped.
+    async fn duties(&self) -> Result<()> {
         tokio::join!(
             self.pipeline.run_scheduler(),
             self.pipeline.run_inbox(),

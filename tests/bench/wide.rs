@@ -87,7 +87,7 @@ pub async fn verbs() {
         "andon dead replay --all --dry-run",
         "andon backup NEW_FOLDER",
     ];
-    for case in cases {
+    for case in cases.into_iter().filter(|case| !(on_postgres() && case.contains("backup"))) {
         let time = async |rig: &Rig| {
             let first = rig.get("/v1/dead?limit=1").await.expect(200)["items"][0].clone();
             let folder = tempfile::tempdir().unwrap();

@@ -33,6 +33,10 @@ impl Project {
                 let mut command = self.tool(".venv/bin", "componentize-py");
                 command.args(["--quiet", "--wit-path", "wit", "--world", "plugin", "componentize", "andon.component"]);
                 command.arg("--output").arg(&built).stdout(io::stderr());
+                // Its packages are built in, whether or not it is active.
+                command.envs(
+                    Some(self.folder.join(".venv")).filter(|venv| venv.exists()).map(|venv| ("VIRTUAL_ENV", venv)),
+                );
                 run(command, "pip install componentize-py==0.25.1").await?;
                 built
             }

@@ -44,8 +44,7 @@ const TABLES: [(&str, &str, &str, Option<Derive>); 13] = [
         "id, due_ms, timer, scheduled, part",
         Some(|row| Ok(part(&row[3].unpack::<Scheduled>()?.event))),
     ),
-    // All in one partition, since it is not known what led to each, and one host must send them in order.
-    ("outbox", "*, 0", "id, destination, event, part", None),
+    ("outbox", "*", "id, destination, event, part", Some(|row| Ok(part(&row[2].unpack()?)))),
     ("alerts", "*", "id, uid, plugin, tenant, status, updated_ms, rechecking, alert", None),
     ("sends", "*", "id, alert, plugin, timer, result", None),
     ("switches", "*", "switch", None),
