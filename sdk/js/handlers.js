@@ -16,6 +16,9 @@ import { Reject } from "./failures.js";
 
 const [RECHECK, TIMER] = ["65535:3", "65535:4"].map(eventId);
 
+/** @param {number} id */
+const named = (id) => `${id >>> 16}:${id & 0xffff}`;
+
 /** @type {Map<string, Handler>} */
 const handlers = new Map();
 
@@ -36,7 +39,9 @@ function register(choices, shape, body) {
     if (result instanceof Promise)
       throw new Reject("a handler cannot be async: cx.http and the rest return their answers");
   };
-  for (const choice of choices) if (!handlers.has(choice)) handlers.set(choice, handler);
+  const taken = choices.find((choice) => handlers.has(choice));
+  if (taken) throw new Error(`${taken} has two handlers: call one from the other`);
+  for (const choice of choices) handlers.set(choice, handler);
   return handler;
 }
 
@@ -53,7 +58,7 @@ export function on(events, shape, body) {
     /** @type {import("andon:plugin/types@0.1.0").Subscription} */
     const wanted = event.endsWith("*") ? { tag: "module", val: id >>> 16 } : { tag: "event", val: id };
     described.subscriptions.push(wanted);
-    return `${wanted.tag} ${wanted.val}`;
+    return wanted.tag === "module" ? `${wanted.val}:*` : named(id);
   });
   return register(choices, shape, body);
 }
@@ -92,12 +97,12 @@ export function manifest({ version = "", ...defaults }) {
  */
 export function dispatch(cx) {
   const { eventId: id, meta } = cx.event;
-  const [timer, choices] = [meta.get("timer") ?? "", [`event ${id}`, `module ${id >>> 16}`]];
+  const [timer, choices] = [meta.get("timer") ?? "", [named(id), `${id >>> 16}:*`]];
   if (id === TIMER) choices.unshift(`timer ${timer}`, `timer ${timer.split("/")[0]}`);
   if (id === RECHECK) choices.unshift(`recheck ${meta.get("alert")}`);
   const handler = choices.map((choice) => handlers.get(choice)).find(Boolean);
   if (handler) return handler(cx);
   if (id === TIMER) throw new Reject(`there is no handler for the timer "${timer}"`);
   // A plugin may clear an alert in some other way than on its recheck.
-  if (id !== RECHECK) throw new Reject(`there is no handler for ${id >>> 16}:${id & 0xffff}`);
+  if (id !== RECHECK) throw new Reject(`there is no handler for ${named(id)}`);
 }

@@ -58,12 +58,23 @@ pub struct Recheck(pub &'static str);
 pub struct Selector(Vec<Choice>);
 
 /// The narrowest first.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 enum Choice {
     Timer(&'static str),
     Recheck(&'static str),
     Event(EventId),
     Module(u16),
+}
+
+impl fmt::Display for Choice {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Timer(name) => write!(f, "Timer({name:?})"),
+            Self::Recheck(name) => write!(f, "Recheck({name:?})"),
+            Self::Event(id) => id.fmt(f),
+            Self::Module(module) => write!(f, "Module({module})"),
+        }
+    }
 }
 
 impl From<EventId> for Selector {
@@ -117,12 +128,19 @@ impl Plugin {
     }
 
     /// Data that does not fit `T` is rejected, with the path of the field at fault.
+    ///
+    /// # Panics
+    /// If an earlier handler has the same selector, since only one would run. The host then refuses the plugin.
     pub fn on<T: DeserializeOwned>(
         mut self,
         selector: impl Into<Selector>,
         handler: impl Fn(T, &mut Context) -> Result + 'static,
     ) -> Self {
-        self.handlers.push((selector.into(), Box::new(move |cx| handler(cx.data()?, cx))));
+        let selector = selector.into();
+        for choice in self.handlers.iter().flat_map(|(earlier, _)| &earlier.0) {
+            assert!(!selector.0.contains(choice), "{choice} has two handlers: call one from the other");
+        }
+        self.handlers.push((selector, Box::new(move |cx| handler(cx.data()?, cx))));
         self
     }
 
@@ -132,7 +150,7 @@ impl Plugin {
         self
     }
 
-    /// The first handler for the event's own ID or timer gets it, or else the first for its module.
+    /// The handler for the event's own ID or timer gets it, or else the one for its module.
     pub(crate) fn dispatch(&self, event: Event) -> Result {
         let mut cx = Context::new(event);
         let (id, timer) = (cx.event_id(), cx.meta("timer"));

@@ -45,6 +45,11 @@ PLUGIN = Plugin()
 
 
 def with_data(handler: Callable[[Any, Context], None]) -> Callable[[Context], None]:
+    # Calling one would run none of its body, and the event would count as done.
+    if inspect.iscoroutinefunction(handler) or inspect.isgeneratorfunction(handler):
+        raise TypeError(
+            f"{handler.__name__} is a handler, so it cannot be async or yield"
+        )
     first = next(iter(inspect.signature(handler).parameters))
     read = reader(typing.get_type_hints(handler).get(first, Any))
     return lambda cx: handler(read(cx.event.data), cx)
@@ -52,8 +57,11 @@ def with_data(handler: Callable[[Any, Context], None]) -> Callable[[Context], No
 
 def _register(*choices: Choice) -> Callable[[Handler], Handler]:
     def register(handler: Handler) -> Handler:
-        for choice in choices:
-            PLUGIN.handlers.setdefault(choice, with_data(handler))
+        if not PLUGIN.handlers.keys().isdisjoint(choices):
+            raise ValueError(
+                f"the events of {handler.__name__} have two handlers: call one from the other"
+            )
+        PLUGIN.handlers.update(dict.fromkeys(choices, with_data(handler)))
         return handler
 
     return register

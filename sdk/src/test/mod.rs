@@ -265,6 +265,12 @@ mod tests {
     }
 
     #[test]
+    #[should_panic(expected = "1:2 has two handlers")]
+    fn a_second_handler_for_one_event_is_refused() {
+        Plugin::new("1").on(EventId::new(1, 2), on_order).on([EventId::new(1, 1), EventId::new(1, 2)], on_order);
+    }
+
+    #[test]
     fn a_setting_is_read_as_the_type_asked_for() {
         let read = |(): (), cx: &mut Context| {
             let read = (cx.setting::<String>("pin")?, cx.setting::<u32>("pin")?, cx.setting::<Vec<u8>>("list")?);

@@ -32,6 +32,19 @@ async fn new_overwrites_nothing_and_build_says_what_it_needs() {
 }
 
 #[tokio::test]
+async fn a_handler_that_would_never_run_is_an_error() {
+    let cases = [
+        ("python", "echo 'on(\"1:1\")(on_reading)' >> plugin.py; python -m unittest", "two handlers"),
+        ("python", "sed -i 's/^def /async def /' plugin.py; python -m unittest", "cannot be async"),
+        ("js", "echo 'on(\"1:1\", Object, () => {});' >> plugin.js; node plugin.js", "1:1 has two handlers"),
+    ];
+    for (language, edit, why) in cases {
+        let ran = Desk::default().run(&format!("andon new p --lang {language}; cd p; {edit}")).await;
+        assert_has(&ran.error(), why);
+    }
+}
+
+#[tokio::test]
 async fn completions_complete_a_verb() {
     let script = "source <(andon completions bash); COMP_WORDS=(andon dead rep); COMP_CWORD=2
                   _andon andon rep dead; echo ${COMPREPLY[@]}";
