@@ -70,7 +70,7 @@ browser() {
         echo "the dashboard's test needs Chromium: install it, or name a browser in ANDON_TEST_BROWSER" >&2
         return 1
     fi
-    { apt-get update -qq && apt-get install -y -qq chromium; } >&2 && command -v chromium
+    { apt-get update -qq && apt-get install -y -qq --no-install-recommends chromium; } >&2 && command -v chromium
 }
 
 # Prints the folder that has promtool. conda-forge's Prometheus lacks it, so it comes out of Debian's, uninstalled.

@@ -72,7 +72,7 @@ async fn a_steady_load_holds_a_steady_size_and_what_waits_is_never_pruned() {
     ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
     for n in 0..400 {
         ticks.tick().await;
-        rig.publish(padded(n)).await;
+        rig.results(json!(Vec::from_iter(padded(n)))).await;
     }
     let bytes = fs::metadata(rig.path("data/andon.db")).unwrap().len();
     assert!(bytes < 12_000_000, "45 MB went in, at no more than 4.5 MB a second, and the store holds {bytes} bytes");

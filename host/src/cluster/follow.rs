@@ -33,7 +33,8 @@ impl Host {
     pub async fn order(&self, plugin: &Name, order: PluginOrder, deed: Deed) -> Result<()> {
         let Some(cluster) = &self.cluster else { return self.plugins.order(plugin, order, deed).await };
         if order == PluginOrder::Retire
-            && let Some(other) = cluster.others().iter().find(|other| other.report.serving(plugin).is_some())
+            && let Some(other) =
+                cluster.others_afresh().await?.iter().find(|other| other.report.serving(plugin).is_some())
         {
             bail!("{} still serves {plugin}: remove its file there first", other.name);
         }

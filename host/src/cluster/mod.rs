@@ -33,7 +33,7 @@ pub struct Cluster {
     /// How many partitions this host should come to, if it should and can change what it holds.
     due: watch::Sender<Option<usize>>,
     /// The others that serve, as of the last heartbeat.
-    others: Mutex<Vec<Arc<Other>>>,
+    others: watch::Sender<Vec<Arc<Other>>>,
     decrees: Mutex<Vec<(Instant, Decree)>>,
 }
 
@@ -45,11 +45,20 @@ pub struct Other {
 
 impl Cluster {
     pub fn new(store: Arc<Postgres>) -> Self {
-        Self { store, due: watch::Sender::new(None), others: Mutex::default(), decrees: Mutex::default() }
+        Self { store, due: watch::Sender::new(None), others: watch::Sender::default(), decrees: Mutex::default() }
     }
 
     pub fn others(&self) -> Vec<Arc<Other>> {
-        self.others.lock().clone()
+        self.others.borrow().clone()
+    }
+
+    /// As of a heartbeat that has not begun yet.
+    async fn others_afresh(&self) -> Result<Vec<Arc<Other>>> {
+        let mut beats = self.others.subscribe();
+        for _ in 0..2 {
+            beats.changed().await?;
+        }
+        Ok(self.others())
     }
 
     /// Runs until it is dropped.
@@ -71,7 +80,7 @@ impl Cluster {
                 let other = |Member { name, partitions, report, .. }| {
                     Arc::new(Other { name, partitions, report: serde_json::from_slice(&report).unwrap_or_default() })
                 };
-                *self.others.lock() = others.map(other).collect();
+                self.others.send_replace(others.map(other).collect());
             }
             let _ = tokio::time::timeout(BEAT_EVERY, async {
                 if willing || host.loaded.is_cancelled() {

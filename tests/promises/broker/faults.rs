@@ -99,7 +99,7 @@ async fn a_queue_with_other_arguments_is_used_as_it_is() {
     let rig = workshop(&amqp, &proxy.url, "counter", "").await;
     rig.expect_counts("counter", 10, 10).await;
     assert_eq!(rig.logged("already exists, and is used as it is"), 1);
-    assert!(proxy.connections() <= 2, "one for the queue, and one to look for broadcasts");
+    assert!(proxy.connections() <= 3, "one for the queue, and one each to look for broadcasts and system events");
 }
 
 #[tokio::test]

@@ -1,5 +1,7 @@
 //! A call's statements take effect once if it succeeds, and not at all if it fails.
 
+use std::any::Any;
+
 use super::*;
 
 on_both! {
@@ -32,8 +34,18 @@ async fn only_a_call_that_succeeds_commits(db: Db) {
 async fn crash_between_commits(rig: &Rig, web: &Web, script: Value, committed: impl AsyncFnOnce()) {
     rig.publish([scripted("k", 0, script)]).await;
     until("the call is at the gate", async || web.hits() == 1).await;
-    let store = rusqlite::Connection::open(rig.path("data/andon.db")).unwrap();
-    store.execute_batch("BEGIN IMMEDIATE").unwrap();
+    let _lock: Box<dyn Any> = match &rig.store {
+        Some(url) => {
+            let store = Db::connect(url.clone()).await;
+            store.run("BEGIN; LOCK andon_andon.progress IN EXCLUSIVE MODE").await;
+            Box::new(store)
+        }
+        None => {
+            let store = rusqlite::Connection::open(rig.path("data/andon.db")).unwrap();
+            store.execute_batch("BEGIN IMMEDIATE").unwrap();
+            Box::new(store)
+        }
+    };
     web.open_gate();
     committed().await;
     assert_eq!(rig.plugin("clerk").await["done"], 0);
@@ -50,7 +62,8 @@ async fn a_crash_between_the_two_commits_repeats_no_sql_and_loses_no_emit(db: Db
     rig.start().await;
     rig.until_state("clerk", "k", "calls", json!(2)).await;
     assert_eq!((db.run("SELECT n FROM t").await.len(), web.hits()), (1, 1));
-    db.until("SELECT count(*) FROM andon_calls", &["0"]).await;
+    // Beside a shared store it is kept for ten minutes.
+    db.until("SELECT count(*) FROM andon_calls", &[if on_postgres() { "1" } else { "0" }]).await;
 }
 
 #[tokio::test]

@@ -88,7 +88,7 @@ pub struct Rig {
     pub url: String,
     pub port: u16,
     pub http: reqwest::Client,
-    store: Option<String>,
+    pub store: Option<String>,
     shell: String,
     process: Mutex<Option<Child>>,
 }
