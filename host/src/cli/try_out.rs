@@ -1,6 +1,7 @@
 //! `andon try`
 
 use std::{
+    env,
     io::Cursor,
     path::{Path, PathBuf},
     sync::Arc,
@@ -99,8 +100,17 @@ async fn load(given: &Path, config: &Config) -> Result<Plugin> {
     };
     let path = if is_file { given.to_owned() } else { config.plugins_dir.join(&wanted.file_name) };
     ensure!(wanted.file.is_some(), "there is no {}; `andon build` makes it", path.display());
-    let sandbox = Arc::new(Sandbox::new(config.limits.memory.0 as usize, None)?);
-    load_file(name.into(), wanted, sandbox).await.with_context(|| format!("{} is refused", path.display()))
+    let sandbox = Arc::new(Sandbox::new(config.limits.memory.0 as usize, own_cache())?);
+    let loaded = load_file(name.into(), wanted, sandbox.clone()).await;
+    let plugin = loaded.with_context(|| format!("{} is refused", path.display()))?;
+    sandbox.retain_cached(&[plugin.grants.code.version].into());
+    Ok(plugin)
+}
+
+/// Not the host's cache: that holds machine code, and may be another user's to write.
+fn own_cache() -> Option<PathBuf> {
+    let named = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|folder| folder.is_absolute());
+    Some(named.or_else(|| Some(env::home_dir()?.join(".cache")))?.join("andon/tried"))
 }
 
 /// An envelope, or a dead letter with one inside. Here it may be one of the host's own events.

@@ -23,6 +23,7 @@ async fn it_shows_each_effect_and_carries_state_from_one_event_to_the_next() {
         assert_has(&printed, part);
     }
     assert!(!rig.path("data").exists());
+    assert_eq!(rig.path("cache/andon/tried").read_dir().unwrap().count(), 1);
 
     let other = event("k", 1).with("event_id", "9:9").to_string();
     assert_has(&rig.cli(&["try", "plugins/puppet.wasm", &other]).await.error(), "does not subscribe to 9:9");

@@ -249,6 +249,7 @@ impl Rig {
         stdin.write_all(input).unwrap();
         let mut command = tokio::process::Command::new(provided("ANDON_TEST_BIN"));
         command.args(arguments).current_dir(self.folder.path()).stdin(stdin.reopen().unwrap()).kill_on_drop(true);
+        command.env("XDG_CACHE_HOME", self.path("cache"));
         tokio::time::timeout(crate::DEADLINE, command.output()).await.expect("the command ends").unwrap().into()
     }
 }
