@@ -4,6 +4,7 @@ import { Reject } from "./failures.js";
 
 const [encoder, decoder] = [new TextEncoder(), new TextDecoder()];
 const LONG_NUMBER = /\d{16}/;
+const NUMBER = /^-?(0|[1-9]\d*)(\.\d+)?(e[-+]?\d+)?$/i;
 
 /** @param {string} text */
 export const encode = (text) => encoder.encode(text);
@@ -60,7 +61,7 @@ export const optional = (shape) => new Optional(shape);
 
 /**
  * A shape is `Number`, `String`, `Boolean`, `BigInt`, `Object` for anything, `optional(shape)`, `[shape]`, or an
- * object of shapes. What does not fit is rejected, with the path of the field at fault.
+ * object of shapes. A number may also come as text. What does not fit is rejected, with the path of the field at fault.
  * @param {any} value
  * @param {any} shape
  * @returns {any}
@@ -73,6 +74,8 @@ export function fit(value, shape, path = "data") {
   };
   if (shape === Object) return value;
   if (shape instanceof Optional) return (value ?? null) === null ? undefined : fit(value, shape.optional, path);
+  if ((shape === Number || shape === BigInt) && typeof value === "string" && NUMBER.test(value))
+    return fit(parse(value), shape, path);
   if (shape === BigInt && Number.isSafeInteger(value)) return BigInt(value);
   if (typeof shape === "function") {
     const type = shape.name.toLowerCase();

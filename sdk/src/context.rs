@@ -5,7 +5,7 @@ use std::{fmt::Display, time::Duration};
 use serde::{Serialize, de::DeserializeOwned};
 
 use crate::{
-    Alert, AlertReport, EventId, Level, LogLevel, OrReject, Outgoing, Result, defer, imports,
+    Alert, AlertReport, EventId, Level, LogLevel, OrReject, Outgoing, Result, data::decode, defer, imports,
     wit::andon::plugin::types::Event,
 };
 
@@ -194,15 +194,6 @@ pub fn setting<T: DeserializeOwned>(name: &str) -> Result<Option<T>> {
         .map(read)
         .transpose()
         .map_err(|error| format!("the setting {name:?} does not fit: {error}"))?)
-}
-
-/// An error names the path of the field at fault.
-pub(crate) fn decode<T: DeserializeOwned>(json: &[u8]) -> std::result::Result<T, String> {
-    // Tracking the path is slow, so it is done only once there is an error to place.
-    serde_json::from_slice(json).map_err(|error| {
-        let placed = serde_path_to_error::deserialize::<_, T>(&mut serde_json::Deserializer::from_slice(json));
-        placed.err().map_or(error.to_string(), |error| error.to_string())
-    })
 }
 
 pub(crate) fn millis(duration: Duration) -> u64 {

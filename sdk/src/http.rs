@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde::{Serialize, de::DeserializeOwned};
 
 pub use crate::wit::andon::plugin::http::{Request, Response};
-use crate::{Context, Result, context::decode, imports, retry, wit::andon::plugin::http::Error};
+use crate::{Context, Result, data::decode, imports, retry, wit::andon::plugin::http::Error};
 
 impl Request {
     pub fn new(method: &str, url: impl Into<String>) -> Self {

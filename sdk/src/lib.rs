@@ -23,6 +23,7 @@
 
 mod alert;
 mod context;
+mod data;
 mod error;
 pub mod http;
 mod mail;

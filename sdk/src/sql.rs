@@ -25,7 +25,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de::DeserializeOwn
 use serde_json::{json, value::RawValue};
 
 pub use crate::wit::andon::plugin::sql::{Rows, Value};
-use crate::{Context, Result, context::decode, imports, reject, retry, wit::andon::plugin::sql::Error};
+use crate::{Context, Result, data::decode, imports, reject, retry, wit::andon::plugin::sql::Error};
 
 /// One database, for the length of a call. Each `?` in a statement stands for a parameter.
 pub struct Database<'a> {

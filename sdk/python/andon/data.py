@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import re
 import types
 import typing
 from collections.abc import Callable
@@ -43,6 +44,7 @@ def _written(digits: str) -> _Written:
 
 
 _DECODER = json.JSONDecoder(parse_float=_written)
+_NUMBER = re.compile(r"-?(0|[1-9]\d*)(\.\d+)?([eE][-+]?\d+)?", re.ASCII)
 
 
 def reader(kind: Any) -> Callable[[bytes], Any]:
@@ -71,8 +73,24 @@ def _decimal(value: Any, path: str) -> Decimal:
         raise _misfit(path, f"{value!r:.60} is not a number") from None
 
 
-def _decoder(kind: Any) -> Decoder:
+def _lenient(kind: type) -> Decoder:
+    """A number may also come as text, and a whole one with a fraction of zero."""
+    exact = _decoder(kind, exact=True)
+
+    def decode(value: Any, path: str) -> Any:
+        if type(value) is str and _NUMBER.fullmatch(value):
+            value = _DECODER.decode(value)
+        if kind is int and type(value) is _Written and value.is_integer():
+            value = int(value) if abs(value) < 2**53 else value
+        return exact(value, path)
+
+    return decode
+
+
+def _decoder(kind: Any, exact: bool = False) -> Decoder:
     origin, parts = typing.get_origin(kind) or kind, typing.get_args(kind)
+    if kind in (int, float) and not exact:
+        return _lenient(kind)
     if kind in (Any, object):
         return lambda value, _: value
     if kind in (str, int, bool, types.NoneType):
@@ -82,23 +100,25 @@ def _decoder(kind: Any) -> Decoder:
     if kind is Decimal:
         return _checked("a number", (int, _Written, str), _decimal)
     if origin is list:
-        item = _decoder(parts[0] if parts else Any)
+        item = _decoder(parts[0] if parts else Any, exact)
         return _checked(
             "a list",
             (list,),
             lambda items, path: [item(v, f"{path}[{n}]") for n, v in enumerate(items)],
         )
     if origin is dict:
-        entry = _decoder(parts[1] if parts else Any)
+        entry = _decoder(parts[1] if parts else Any, exact)
         return _checked(
             "an object",
             (dict,),
             lambda items, path: {k: entry(v, f"{path}.{k}") for k, v in items.items()},
         )
     if origin in (typing.Union, types.UnionType):
-        return _either([_decoder(part) for part in parts])
+        # Where there is a choice, how a value is written makes it.
+        exact |= len(set(parts) - {types.NoneType}) > 1
+        return _either([_decoder(part, exact) for part in parts])
     if isinstance(kind, type) and dataclasses.is_dataclass(kind):
-        return _checked("an object", (dict,), _record(kind))
+        return _checked("an object", (dict,), _record(kind, exact))
     raise TypeError(f"JSON cannot be read as {kind}")
 
 
@@ -115,7 +135,7 @@ def _either(choices: list[Decoder]) -> Decoder:
     return decode
 
 
-def _record(kind: Any) -> Decoder:
+def _record(kind: Any, exact: bool) -> Decoder:
     hints = typing.get_type_hints(kind)
     fields = [field for field in dataclasses.fields(kind) if field.init]
     decoders: dict[str, Decoder] = {}
@@ -127,7 +147,7 @@ def _record(kind: Any) -> Decoder:
             if name in given:
                 # Made on first use, since a dataclass may hold its own kind.
                 if name not in decoders:
-                    decoders[name] = _decoder(hints[name])
+                    decoders[name] = _decoder(hints[name], exact)
                 values[name] = decoders[name](given[name], f"{path}.{name}")
             elif field.default is field.default_factory is dataclasses.MISSING:
                 if types.NoneType not in typing.get_args(hints[name]):

@@ -12,7 +12,8 @@ use serde_json::Value;
 use self::imports::{Call, Kept, World};
 use crate::{
     Alert, Context, Error, EventId, Mail, Outgoing, Plugin, Result,
-    context::{decode, millis},
+    context::millis,
+    data::decode,
     http::{Request, Response},
     redis::Reply,
     sql::{self, Rows},

@@ -22,7 +22,8 @@ async fn tour(language: &str) {
     rig.write_config(&format!("{servers}\n[plugins.tour]\n{grants}"));
     rig.crash_and_restart().await;
     let send = |id: &str, data: Value| event("订单", 0).with("event_id", id).with("data", data);
-    rig.expect("done", send("1:2", json!({ "id": ID, "parts": [{ "weight": 2.5 }], "note": "加急", "more": 1 }))).await;
+    let order = json!({ "id": ID.to_string(), "parts": [{ "weight": "2.5" }], "note": "加急", "more": 1 });
+    rig.expect("done", send("1:2", order)).await;
     rig.until_quiet().await;
     let state = rig.list("/v1/state?plugin=tour&key=订单").await;
     let row = json!({ "id": ID, "price": "19.90", "doc": { "a": 1 }, "nil": null });
@@ -39,7 +40,7 @@ async fn tour(language: &str) {
     rig.publish([send("255:1", Value::Null)]).await;
     assert_eq!(rig.until_alerts("cleared", 1).await[0]["cleared_by"], "2.5 kg");
 
-    let misfit = send("1:2", json!({ "id": 1, "parts": [{ "weight": 1 }, { "weight": "much" }] }));
+    let misfit = send("1:2", json!({ "id": 1.0, "parts": [{ "weight": 1 }, { "weight": "much" }] }));
     assert_has(&rig.expect("dead", misfit).await, "data.parts[1].weight: expected a number");
     assert_eq!(rig.expect("dead", send("1:3", json!("reject"))).await, "never");
     assert_has(&rig.expect("dead", send("1:3", json!("denied"))).await, "allow_mail");
