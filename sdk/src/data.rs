@@ -1,73 +1,98 @@
 //! Reads JSON into a handler's types. A number may also come as text, and a whole one with a fraction of zero,
 //! as many producers write them.
 
-use std::fmt;
+use std::{cell::Cell, fmt};
 
 use serde::{
     Deserializer,
-    de::{DeserializeOwned, DeserializeSeed, Error as _, MapAccess, SeqAccess, Visitor},
+    de::{self, DeserializeOwned, DeserializeSeed, MapAccess, SeqAccess, Visitor},
 };
-use serde_json::{Error, Number, value::RawValue};
+use serde_json::{Error, de::SliceRead, value::RawValue};
 
 /// Past this, a float may stand for more than one whole number.
 const MAX_EXACT: f64 = (1_u64 << 53) as f64;
 
 /// An error names the path of the field at fault.
 pub(crate) fn decode<T: DeserializeOwned>(json: &[u8]) -> Result<T, String> {
-    // Leniency and tracking the path are slow, so they are kept for what does not fit as it is.
+    // Leniency is slow, so it is kept for what does not fit as it is.
     serde_json::from_slice(json).or_else(|_| {
-        let whole = serde_json::from_slice(json).map_err(|error| error.to_string())?;
-        serde_path_to_error::deserialize(Lenient(whole)).map_err(|error| {
-            let place = format!(" at line {} column {}", error.inner().line(), error.inner().column());
-            error.to_string().trim_end_matches(&place).to_owned()
-        })
+        let (whole, path) = (serde_json::from_slice(json).map_err(|error| error.to_string())?, Cell::default());
+        T::deserialize(Lenient::of(whole, &path)).map_err(|error| describe(&error, &path.take()))
     })
 }
 
-struct Lenient<'de>(&'de RawValue);
+/// Without serde_json's line and column, which are those within the last value.
+fn describe(error: &Error, path: &str) -> String {
+    let (text, place) = (error.to_string(), format!(" at line {} column {}", error.line(), error.column()));
+    let why = text.strip_suffix(&place).unwrap_or(&text);
+    if path.is_empty() { why.to_owned() } else { format!("{}: {why}", path.strip_prefix('.').unwrap_or(path)) }
+}
 
-impl Lenient<'_> {
-    /// `None` if it is no number, however it is written.
-    fn number(&self, wants_whole: bool) -> Option<Number> {
-        let number: Number = self.0.get().trim_matches('"').parse().ok()?;
-        let float = number.as_f64().filter(|float| wants_whole && float.fract() == 0.0 && float.abs() < MAX_EXACT);
-        Some(float.map_or(number, |whole| (whole as i64).into()))
+/// One value. An error adds each step to `path` on its way out.
+struct Lenient<'de, 'p> {
+    json: &'de str,
+    path: &'p Cell<String>,
+}
+
+impl<'de, 'p> Lenient<'de, 'p> {
+    fn of(raw: &'de RawValue, path: &'p Cell<String>) -> Self {
+        Self { json: raw.get(), path }
+    }
+
+    fn strict(&self) -> serde_json::Deserializer<SliceRead<'de>> {
+        serde_json::Deserializer::from_slice(self.json.as_bytes())
+    }
+
+    fn number<V: Visitor<'de>>(self, wants_whole: bool, visitor: V) -> Result<V::Value, Error> {
+        let digits = self.json.trim_matches('"');
+        match serde_json::from_slice::<f64>(digits.as_bytes()) {
+            Ok(float) if wants_whole && float.fract() == 0.0 && float.abs() < MAX_EXACT => {
+                visitor.visit_i64(float as i64)
+            }
+            Ok(_) => Self { json: digits, ..self }.strict().deserialize_f64(visitor),
+            Err(_) => self.strict().deserialize_f64(visitor),
+        }
+    }
+
+    fn read<S: DeserializeSeed<'de>, E: de::Error>(self, seed: S, step: fmt::Arguments) -> Result<S::Value, E> {
+        let path = self.path;
+        seed.deserialize(self).map_err(|error| {
+            path.set(format!("{step}{}", path.take()));
+            E::custom(error)
+        })
     }
 }
 
 macro_rules! numbers {
-    ($wants_whole:literal: $($method:ident)*) => {$(
+    ($wants_whole:literal, $($method:ident)*) => {$(
         fn $method<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
-            match self.number($wants_whole) {
-                Some(number) => number.deserialize_any(visitor),
-                None => self.0.deserialize_any(visitor),
-            }
+            self.number($wants_whole, visitor)
         }
     )*};
 }
 
-/// Each method is serde_json's own, with its visitor in `$wrap`.
+/// Each method is serde_json's own, and with `Parts` what is inside the value is lenient in its turn.
 macro_rules! pass_on {
-    ($wrap:path: $($method:ident($($argument:ident: $kind:ty),*))*) => {$(
+    ($wrap:expr, $($method:ident($($argument:ident: $kind:ty),*))*) => {$(
         fn $method<V: Visitor<'de>>(self, $($argument: $kind,)* visitor: V) -> Result<V::Value, Error> {
-            self.0.$method($($argument,)* $wrap(visitor))
+            self.strict().$method($($argument,)* $wrap(visitor, self.path))
         }
     )*};
 }
 
 type Names = &'static [&'static str];
 
-impl<'de> Deserializer<'de> for Lenient<'de> {
+impl<'de> Deserializer<'de> for Lenient<'de, '_> {
     type Error = Error;
 
-    numbers!(true: deserialize_i8 deserialize_i16 deserialize_i32 deserialize_i64);
-    numbers!(true: deserialize_u8 deserialize_u16 deserialize_u32 deserialize_u64);
-    numbers!(false: deserialize_f32 deserialize_f64);
-    pass_on! { Parts:
+    numbers!(true, deserialize_i8 deserialize_i16 deserialize_i32 deserialize_i64);
+    numbers!(true, deserialize_u8 deserialize_u16 deserialize_u32 deserialize_u64);
+    numbers!(false, deserialize_f32 deserialize_f64);
+    pass_on! { Parts::new,
         deserialize_seq() deserialize_tuple(length: usize) deserialize_tuple_struct(name: &'static str, length: usize)
         deserialize_map() deserialize_struct(name: &'static str, fields: Names)
     }
-    pass_on! { std::convert::identity:
+    pass_on! { |visitor, _| visitor,
         deserialize_any() deserialize_bool() deserialize_i128() deserialize_u128() deserialize_char() deserialize_str()
         deserialize_string() deserialize_bytes() deserialize_byte_buf() deserialize_unit() deserialize_identifier()
         deserialize_ignored_any() deserialize_unit_struct(name: &'static str)
@@ -75,54 +100,69 @@ impl<'de> Deserializer<'de> for Lenient<'de> {
     }
 
     fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
-        if self.0.get() == "null" { visitor.visit_none() } else { visitor.visit_some(self) }
+        if self.json == "null" { visitor.visit_none() } else { visitor.visit_some(self) }
     }
 
     fn deserialize_newtype_struct<V: Visitor<'de>>(self, name: &'static str, visitor: V) -> Result<V::Value, Error> {
         // `RawValue` goes by a name that no struct can have.
         match name.starts_with('$') {
-            true => self.0.deserialize_newtype_struct(name, visitor),
+            true => self.strict().deserialize_newtype_struct(name, visitor),
             false => visitor.visit_newtype_struct(self),
         }
     }
 }
 
-/// Makes the items of a list, and the values of an object, lenient in their turn.
-struct Parts<T>(T);
+/// Wraps the visitor of a list or an object, and then its items or entries.
+struct Parts<'de, 'p, T> {
+    inner: T,
+    path: &'p Cell<String>,
+    count: usize,
+    key: &'de str,
+}
 
-impl<'de, V: Visitor<'de>> Visitor<'de> for Parts<V> {
+impl<'p, T> Parts<'_, 'p, T> {
+    fn new(inner: T, path: &'p Cell<String>) -> Self {
+        Self { inner, path, count: 0, key: "" }
+    }
+}
+
+impl<'de, V: Visitor<'de>> Visitor<'de> for Parts<'de, '_, V> {
     type Value = V::Value;
 
     fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        self.0.expecting(f)
+        self.inner.expecting(f)
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, items: A) -> Result<V::Value, A::Error> {
-        self.0.visit_seq(Parts(items))
+        self.inner.visit_seq(Parts::new(items, self.path))
     }
 
     fn visit_map<A: MapAccess<'de>>(self, entries: A) -> Result<V::Value, A::Error> {
-        self.0.visit_map(Parts(entries))
+        self.inner.visit_map(Parts::new(entries, self.path))
     }
 }
 
-impl<'de, A: SeqAccess<'de>> SeqAccess<'de> for Parts<A> {
+impl<'de, A: SeqAccess<'de>> SeqAccess<'de> for Parts<'de, '_, A> {
     type Error = A::Error;
 
     fn next_element_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>, A::Error> {
-        self.0.next_element()?.map(|item| seed.deserialize(Lenient(item)).map_err(A::Error::custom)).transpose()
+        let Some(item) = self.inner.next_element()? else { return Ok(None) };
+        self.count += 1;
+        Lenient::of(item, self.path).read(seed, format_args!("[{}]", self.count - 1)).map(Some)
     }
 }
 
-impl<'de, A: MapAccess<'de>> MapAccess<'de> for Parts<A> {
+impl<'de, A: MapAccess<'de>> MapAccess<'de> for Parts<'de, '_, A> {
     type Error = A::Error;
 
     fn next_key_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>, A::Error> {
-        self.0.next_key_seed(seed)
+        let Some(key) = self.inner.next_key::<&RawValue>()? else { return Ok(None) };
+        self.key = key.get().trim_matches('"');
+        Lenient::of(key, self.path).read(seed, format_args!(".{}", self.key)).map(Some)
     }
 
     fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<S::Value, A::Error> {
-        seed.deserialize(Lenient(self.0.next_value()?)).map_err(A::Error::custom)
+        Lenient::of(self.inner.next_value()?, self.path).read(seed, format_args!(".{}", self.key))
     }
 }
 
