@@ -1,5 +1,7 @@
 //! An outage makes events wait. It does not make dead letters.
 
+use std::time::{Duration, Instant};
+
 use rig::*;
 
 #[tokio::test]
@@ -52,4 +54,17 @@ async fn rejects_never_open_it_and_neither_does_anything_when_it_is_off() {
     rig.publish(crate::rounds(100, 0, 1)).await;
     rig.until_status("dead", 200).await;
     assert_eq!(rig.logged("breaker"), 0);
+}
+
+#[tokio::test]
+async fn a_probe_that_spins_rests_and_still_meets_its_time_limit() {
+    let rig = Rig::with("puppet", "breaker = 1\ntimeout = \"200ms\"").await;
+    rig.publish([scripted("k", 1, json!(["spin"]))]).await;
+    rig.until_plugin("puppet", "status", "breaker_open").await;
+    let probed = scripted("other", 1, json!(["spin"]));
+    let began = Instant::now();
+    rig.publish([probed.clone()]).await;
+    until("it has been probed", async || rig.steps(&probed).await.len() > 1).await;
+    assert!(began.elapsed() > Duration::from_millis(800), "it did not rest");
+    assert_eq!(rig.trace(&probed).await["steps"][1]["cause"], "timeout");
 }

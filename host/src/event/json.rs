@@ -22,7 +22,7 @@ pub fn describe_json_error(error: &serde_json::Error) -> String {
 
 /// `json` must be valid.
 pub(super) fn check_nesting(json: &str) -> Result<()> {
-    if json.bytes().filter(|byte| matches!(byte, b'[' | b'{')).count() <= MAX_NESTING {
+    if memchr::memchr2_iter(b'[', b'{', json.as_bytes()).nth(MAX_NESTING).is_none() {
         return Ok(());
     }
     let (mut depth, mut quoted, mut bytes) = (0, false, json.bytes());

@@ -8,7 +8,7 @@ use std::{
 
 use anyhow::{Error, Result};
 
-use super::Run;
+use super::{Run, probe::gently};
 use crate::{
     config::Order,
     dispatch::{Fate, Outcome, judge::Judge, lanes::Ticket},
@@ -96,11 +96,14 @@ impl Run {
         self.pacer.start(plugin.policy.rate);
         let (instance, turns, again) =
             (pool.take(&job.event.tenant), self.turns.clone(), job.seq <= self.in_doubt_up_to);
-        Ok(Step::Call(Box::pin(async move {
+        // A call that rests would hold its locks in a database for longer.
+        let rests = self.judge.breaker.is_open() && !plugin.grants.uses_sql();
+        let call: Call = Box::pin(async move {
             let began = Instant::now();
             let (instance, verdict) = turns.take(instance, &job, again).await;
             Ended { ticket, job, plugin, instance, verdict, took: began.elapsed() }
-        })))
+        });
+        Ok(Step::Call(if rests { gently(call) } else { call }))
     }
 
     pub(super) fn clear_alert(&mut self, ticket: Ticket, job: &Job) -> Result<()> {

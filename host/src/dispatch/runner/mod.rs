@@ -1,6 +1,7 @@
 //! One plugin's loop: obey commands, run calls for a moment, report, and sleep when nothing can run.
 
 mod calls;
+mod probe;
 mod report;
 mod turn;
 

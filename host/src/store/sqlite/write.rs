@@ -1,5 +1,7 @@
 //! Applies a commit in one transaction.
 
+use std::sync::Arc;
+
 use anyhow::Result;
 use bytes::Bytes;
 use foldhash::HashMap;
@@ -33,6 +35,7 @@ impl SqliteWriter {
             if !cells.is_empty() {
                 apply.run("INSERT INTO cell_log VALUES (?, ?)", (number, pack(&cells)?))?;
             }
+            apply.park(&commit.changes)?;
             commit.changes.iter().try_for_each(|change| apply.change(change))?;
             apply.finish()?;
         }
@@ -64,7 +67,7 @@ impl Apply<'_> {
 
     fn change(&mut self, change: &Change) -> Result<()> {
         match change {
-            Change::Park { plugin, jobs } => self.park(plugin, jobs)?,
+            Change::Park { plugin, jobs } => self.add(plugin, Count::Waiting, jobs.len() as i64),
             Change::Postpone { job } => {
                 self.run(
                     "UPDATE waiting SET progress = ? WHERE seq = ?",
@@ -140,12 +143,23 @@ impl Apply<'_> {
         Ok(())
     }
 
-    fn park(&mut self, plugin: &str, jobs: &[Job]) -> Result<()> {
-        let mut insert = self.db.prepare_cached("INSERT INTO waiting VALUES (?, ?, ?, ?)")?;
-        for job in jobs {
-            insert.execute((job.seq.cast_signed(), plugin, pack(&job.progress)?, pack(&job.event)?))?;
+    /// All plugins' jobs in one order, so that rows are only appended. Within one commit a job may be parked,
+    /// postponed and finished, but never in another order.
+    fn park(&self, changes: &[Change]) -> Result<()> {
+        let mut parked: Vec<(&Name, &Job)> = Vec::new();
+        for change in changes {
+            if let Change::Park { plugin, jobs } = change {
+                parked.extend(jobs.iter().map(|job| (plugin, job)));
+            }
         }
-        self.add(plugin, Count::Waiting, jobs.len() as i64);
+        parked.sort_by_key(|(_, job)| job.seq);
+        let mut insert = self.db.prepare_cached("INSERT INTO waiting VALUES (?, ?, ?, ?)")?;
+        for of_one_event in parked.chunk_by(|(_, one), (_, next)| Arc::ptr_eq(&one.event, &next.event)) {
+            let event = pack(&of_one_event[0].1.event)?;
+            for (plugin, job) in of_one_event {
+                insert.execute((job.seq.cast_signed(), plugin.as_str(), pack(&job.progress)?, &event))?;
+            }
+        }
         Ok(())
     }
 
