@@ -172,7 +172,9 @@ impl Amqp {
 
     /// Takes this many messages from a queue.
     pub async fn take(&self, queue: &str, count: usize) -> Vec<Message> {
-        until(&format!("{queue} exists"), async || self.inspect(queue).await.is_some()).await;
+        // RabbitMQ 3.13 drops a connection that consumes from a queue which is still being declared.
+        let has_any = async || self.inspect(queue).await.is_some_and(|(ready, _)| ready > 0 || count == 0);
+        until(&format!("{queue} has a message"), has_any).await;
         let channel = self.connection.create_channel().await.unwrap();
         channel.basic_qos(2000, BasicQosOptions::default()).await.unwrap();
         let consume = channel.basic_consume(
