@@ -22,7 +22,7 @@ async fn tour(language: &str) {
     rig.write_config(&format!("{servers}\n[plugins.tour]\n{grants}"));
     rig.crash_and_restart().await;
     let send = |id: &str, data: Value| event("订单", 0).with("event_id", id).with("data", data);
-    let order = json!({ "id": ID.to_string(), "parts": [{ "weight": "2.5" }], "note": "加急", "more": 1 });
+    let order = json!({ "id": ID, "parts": [{ "weight": "2.5" }], "note": "加急", "more": 1 });
     rig.expect("done", send("1:2", order)).await;
     rig.until_quiet().await;
     let state = rig.list("/v1/state?plugin=tour&key=订单").await;
