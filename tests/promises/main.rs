@@ -21,6 +21,7 @@ mod metrics;
 mod openapi;
 mod order;
 mod redis;
+mod released;
 mod reload;
 mod rollback;
 mod sandbox;

@@ -5,6 +5,8 @@
 mod alert;
 mod commit;
 mod counts;
+#[cfg(test)]
+mod golden;
 mod history;
 mod migrate;
 mod partitions;
