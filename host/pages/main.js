@@ -21,6 +21,15 @@ const PAGES = new Map(Object.entries({ overview, dead, event, alerts, switches, 
 
 let visit = 0;
 
+/**
+ * What has stopped, in words. It is empty if nothing has.
+ * @param {{intake_stopped: string | null, stalled: {what: string, reason: string}[]}} status
+ */
+function stoppages({ intake_stopped, stalled }) {
+  const intake = intake_stopped ? [`Intake is stopped: ${intake_stopped}`] : [];
+  return [...intake, ...stalled.map(({ what, reason }) => `Stalled: ${what}: ${reason}`)].join(" · ");
+}
+
 /** @type {(current: Page, status?: any) => void} */
 function showHeader(current, status) {
   const tabs = [...PAGES].map(([name, page]) => {
@@ -32,7 +41,7 @@ function showHeader(current, status) {
   /** @type {any[]} */
   const parts = [...status.plugins, ...(status.broker ?? [])];
   const well = parts.every((part) => ["serving", "retired", "up"].includes(part.status ?? part.state) && !part.error);
-  find("#lamp").className = status.intake_stopped ? "bad" : well && !status.dead ? "good" : "warn";
+  find("#lamp").className = stoppages(status) ? "bad" : well && !status.dead ? "good" : "warn";
   find("#service").textContent = status.service;
   document.title = `${status.service} · Andon`;
 }
@@ -53,7 +62,7 @@ async function open() {
       sample(status);
       patch(live, await page.live(query, status));
       if (own === visit) showHeader(page, status);
-      trouble = status.intake_stopped ? `Intake is stopped: ${status.intake_stopped}` : "";
+      trouble = stoppages(status);
     } catch (error) {
       find("#lamp").className = "bad";
       trouble = `What this page shows is out of date: ${error instanceof Error ? error.message : error}`;

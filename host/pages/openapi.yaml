@@ -226,6 +226,10 @@ components:
         duplicates: *count
         without_uid: *count
         intake_stopped: *maybe
+        stalled:
+          description: The host's own work that keeps failing, and is tried again
+          type: array
+          items: {type: object, required: [what, reason, since], properties: {host: *text, what: *text, reason: *text, since: *text}}
         plugins: {type: array, items: {$ref: "#/components/schemas/Plugin"}}
         broker:
           type: [array, "null"]

@@ -2,7 +2,7 @@
 
 use std::{os::unix::process::CommandExt, process::Command, sync::Arc, time::Duration};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use futures_util::future::OptionFuture;
 use tokio::{
     net::TcpListener,
@@ -30,6 +30,7 @@ use crate::{
 /// How long a stop waits for clients and the broker, and for the last commit.
 const STOP_WITHIN: Duration = Duration::from_secs(8);
 const LINKS_END_WITHIN: Duration = Duration::from_secs(2);
+const CHECK_OUTBOX_EVERY: Duration = Duration::from_secs(5);
 
 pub struct Host {
     config: watch::Receiver<Arc<Config>>,
@@ -151,9 +152,24 @@ impl Host {
             schedules::run(self),
             troubles::run(self),
             databases::run(self),
+            self.watch_stranded_outbox(),
             OptionFuture::from(self.cluster.as_ref().map(|cluster| cluster.tidy(self))),
         );
         std::future::pending().await
+    }
+
+    /// The outbox may hold events from when the config had a broker. Nothing sends them while it has none.
+    async fn watch_stranded_outbox(&self) {
+        let mut stall = self.pipeline.stalls().watch("the outbox");
+        let mut outbox = self.pipeline.outbox();
+        while self.broker.is_none() {
+            let destinations = self.pipeline.store.blocking(|store| store.destinations()).await;
+            stall.check(destinations.and_then(|destinations| {
+                ensure!(destinations.is_empty(), "it holds events for RabbitMQ, and the config has no [broker]");
+                Ok(())
+            }));
+            let _ = timeout(CHECK_OUTBOX_EVERY, outbox.changed()).await;
+        }
     }
 }
 

@@ -22,6 +22,7 @@ mod sandbox;
 mod schedules;
 mod spans;
 mod sql;
+mod stalls;
 mod store;
 mod throttle;
 mod troubles;

@@ -11,6 +11,7 @@ use crate::{
     event::Name,
     host::Host,
     reload::{Status, View},
+    stalls::Stall,
     store::Version,
 };
 
@@ -22,6 +23,7 @@ pub struct HostReport {
     pub links: Vec<LinkReport>,
     /// Why no new events are taken.
     pub intake_stopped: Option<String>,
+    pub stalled: Vec<Stall>,
     pub decrees: Vec<Decree>,
 }
 
@@ -55,6 +57,7 @@ impl HostReport {
             }
         }
         self.links.extend(other.links.iter().cloned());
+        self.stalled.extend(other.stalled.iter().cloned());
     }
 }
 
@@ -69,6 +72,7 @@ impl Host {
             plugins: self.plugins.views().into_iter().map(with_stats).collect(),
             links: self.broker.iter().flat_map(|broker| broker.links()).collect(),
             intake_stopped: self.pipeline.intake_stopped(),
+            stalled: self.pipeline.stalls().all(),
             decrees: self.cluster.iter().flat_map(|cluster| cluster.decrees()).collect(),
         }
     }

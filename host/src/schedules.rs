@@ -23,16 +23,17 @@ type Mark = (String, i64);
 /// Runs until it is dropped.
 pub async fn run(host: &Host) {
     let mut marks = BTreeMap::new();
+    let mut stalls = BTreeMap::new();
     loop {
         let (config, mut nap_ms) = (host.config(), LONGEST_NAP_MS);
+        stalls.retain(|name, _| config.schedules.contains_key(name));
         if *host.pipeline.gate().borrow() == Gate::Open {
             for (name, schedule) in config.schedules.iter().filter(|(name, _)| host.pipeline.store.holds(name)) {
-                match tick(host, name, schedule, marks.remove(name)).await {
-                    Ok(mark) => {
-                        nap_ms = nap_ms.min(schedule.next_after(mark.1).map_or(nap_ms, |next_ms| next_ms - now_ms()));
-                        marks.insert(name.clone(), mark);
-                    }
-                    Err(error) => tracing::error!("{error:#}; the schedule {name} waits"),
+                let watch = || host.pipeline.stalls().watch(format!("the schedule {name}"));
+                let stall = stalls.entry(name.clone()).or_insert_with(watch);
+                if let Some(mark) = stall.check(tick(host, name, schedule, marks.remove(name)).await) {
+                    nap_ms = nap_ms.min(schedule.next_after(mark.1).map_or(nap_ms, |next_ms| next_ms - now_ms()));
+                    marks.insert(name.clone(), mark);
                 }
             }
         }

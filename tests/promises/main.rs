@@ -28,6 +28,7 @@ mod sandbox;
 mod schedules;
 mod sql;
 mod sqlite;
+mod stalls;
 mod store;
 mod switches;
 mod system;

@@ -23,6 +23,10 @@ pub(super) async fn metrics(State(host): App) -> impl IntoResponse {
     page.sample(&[("version", env!("CARGO_PKG_VERSION")), ("service", &host.config().service)], 1);
     page.family("ready", "gauge", "Whether plugins are loaded and the store takes events.")
         .sample(&[], u8::from(ready));
+    page.family("stalled", "gauge", "1, for each piece of the host's work that keeps failing.");
+    for stall in &report.stalled {
+        page.sample(&[("what", &stall.what)], 1);
+    }
     if let Some(counts) = &counts {
         page.totals(counts, &report);
     }

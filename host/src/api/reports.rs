@@ -15,6 +15,7 @@ use crate::{
     dispatch::{BOUNDS_US, Histogram},
     event::Name,
     report::HostItem,
+    stalls::Stall,
     store::{Cell, Count, StateFilter},
 };
 
@@ -29,6 +30,7 @@ pub(super) struct Status {
     without_uid: i64,
     /// Why no new events are taken.
     intake_stopped: Option<String>,
+    stalled: Vec<Stall>,
     plugins: Vec<PluginItem>,
     broker: Option<Vec<LinkReport>>,
     hosts: Option<Vec<HostItem>>,
@@ -56,6 +58,7 @@ pub(super) async fn status(State(host): App) -> Answer<Status> {
         duplicates: counts.total(Count::Duplicates),
         without_uid: counts.total(Count::Anonymous),
         intake_stopped: report.intake_stopped.take(),
+        stalled: std::mem::take(&mut report.stalled),
         broker: host.broker.is_some().then(|| std::mem::take(&mut report.links)),
         plugins: plugins::items(report, &counts),
         hosts: host.hosts(),

@@ -95,6 +95,7 @@ impl Broker {
     pub async fn run(self: Arc<Self>, stop: CancellationToken) {
         let (mut config, mut outbox) = (self.config.clone(), self.pipeline.outbox());
         let (mut consumers, mut relays, mut tasks) = (BTreeMap::new(), HashSet::new(), JoinSet::new());
+        let mut stall = self.pipeline.stalls().watch("the outbox");
         while !stop.is_cancelled() {
             let catalogue = config.borrow_and_update().envelope.catalogue.clone();
             let queues = catalogue.queues().filter(|(queue, _)| catalogue.consumes(queue));
@@ -116,16 +117,13 @@ impl Broker {
             }
 
             outbox.mark_unchanged();
-            match self.pipeline.store.blocking(|store| store.destinations()).await {
-                Ok(found) => {
+            match stall.check(self.pipeline.store.blocking(|store| store.destinations()).await) {
+                Some(found) => {
                     found.into_iter().filter(|destination| relays.insert(destination.clone())).for_each(|destination| {
                         tasks.spawn(Relay::new(self.clone(), destination, stop.clone()).run());
                     })
                 }
-                Err(error) => {
-                    tracing::error!("{error:#}; the outbox waits");
-                    outbox.mark_changed();
-                }
+                None => outbox.mark_changed(),
             }
             // Only the first event for a destination waits on this loop, so it need not keep pace with commits.
             let outbox_grew = async {

@@ -20,6 +20,11 @@ pub(super) async fn run(client: &Client) -> Result<()> {
         if status.raw("intake_stopped").is_some() {
             print(format_args!("INTAKE IS STOPPED: {}", status.text("intake_stopped")))?;
         }
+        for stall in status.list("stalled")? {
+            let host = stall.raw("host").map(|_| format!(" on {}", stall.text("host"))).unwrap_or_default();
+            let [since, what, reason] = ["since", "what", "reason"].map(|name| stall.text(name));
+            print(format_args!("STALLED{host} since {since}: {what}: {reason}"))?;
+        }
         print("")?;
         print_plugins(&status.list("plugins")?)?;
         let (hosts, links) = (status.list("hosts")?, status.list("broker")?);

@@ -57,19 +57,20 @@ impl Cluster {
 
     pub(super) async fn follow(&self, host: &Host) {
         host.loaded.cancelled().await;
-        // While the store is down nothing changes, and the gate says so.
         let switches = async {
+            let mut stall = host.pipeline.stalls().watch("following other hosts' switches");
             loop {
                 tokio::time::sleep(BEAT_EVERY).await;
-                host.pipeline.read_switches().await.unwrap_or_default();
+                stall.check(host.pipeline.read_switches().await);
             }
         };
         let orders = async {
+            let mut stall = host.pipeline.stalls().watch("following other hosts' replays");
             let (mut edits, mut obeyed) = Default::default();
             loop {
                 tokio::time::sleep(BEAT_EVERY).await;
                 self.follow_decrees(host, &mut obeyed).await;
-                self.follow_edits(host, &mut edits).await.unwrap_or_default();
+                stall.check(self.follow_edits(host, &mut edits).await);
             }
         };
         tokio::join!(switches, orders);

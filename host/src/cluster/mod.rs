@@ -119,10 +119,11 @@ impl Cluster {
 
         // If this is dropped from here on, it is not known what the host holds, and the runners must stay halted.
         let halted = ManuallyDrop::new(halted);
+        let mut stall = host.pipeline.stalls().watch("sharing out the partitions");
         let seq = loop {
-            match self.store.hold(share).await {
-                Ok(seq) => break seq,
-                Err(_) => tokio::time::sleep(BEAT_EVERY).await,
+            match stall.check(self.store.hold(share).await) {
+                Some(seq) => break seq,
+                None => tokio::time::sleep(BEAT_EVERY).await,
             }
         };
         host.pipeline.renumber(seq).await?;
@@ -138,16 +139,16 @@ impl Cluster {
     /// A duty, of one host for all. Runs until it is dropped.
     pub async fn tidy(&self, host: &Host) {
         let mut swept = Instant::now();
+        let mut prune_stall = host.pipeline.stalls().watch("pruning the store");
+        let mut sweep_stall = host.pipeline.stalls().watch("sweeping up after hosts that have gone");
         while host.pipeline.store.holds("tidy") {
-            let pruned = self.store.prune(host.config().retention).await;
-            if !matches!(pruned, Ok(true)) {
+            let has_more = prune_stall.check(self.store.prune(host.config().retention).await);
+            if has_more != Some(true) {
                 tokio::time::sleep(PRUNE_EVERY).await;
             }
             if swept.elapsed() > SWEEP_EVERY {
                 swept = Instant::now();
-                if let Err(error) = pruned.and(self.store.sweep().await) {
-                    tracing::warn!("cannot prune the store: {error:#}");
-                }
+                sweep_stall.check(self.store.sweep().await);
             }
         }
     }

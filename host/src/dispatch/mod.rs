@@ -35,6 +35,7 @@ pub use self::stats::{BOUNDS_US, Histogram, Stats};
 use crate::{
     event::Name,
     sandbox::{Effects, Plugin, lower_thread_priority},
+    stalls::Stalls,
     store::{Failure, Job, Seq, Store, Version},
 };
 
@@ -144,6 +145,7 @@ pub struct Wiring {
     pub name: Name,
     pub store: Store,
     pub shared: Shared,
+    pub stalls: Stalls,
     /// Every job up to this one is already on disk.
     pub committed_seq: Seq,
     pub report: Box<dyn Fn(Report) + Send>,

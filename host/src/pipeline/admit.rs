@@ -106,11 +106,10 @@ impl Sequencer {
     }
 
     /// Nothing may overtake an event whose place in line is taken, so a store that cannot be read is waited for.
-    fn claim(&self, fingerprint: Fingerprint) -> bool {
+    fn claim(&mut self, fingerprint: Fingerprint) -> bool {
         loop {
-            match self.store.claim(fingerprint) {
-                Ok(first) => return first,
-                Err(error) => tracing::error!("{error:#}; intake waits"),
+            if let Some(is_first) = self.dedup_stall.check(self.store.claim(fingerprint)) {
+                return is_first;
             }
             thread::sleep(Duration::from_secs(1));
         }

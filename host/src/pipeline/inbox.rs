@@ -8,10 +8,7 @@ use anyhow::Result;
 use futures_util::future::try_join_all;
 
 use super::{Batch, Pipeline, Watch};
-use crate::{
-    store::{Change, InboxRow},
-    throttle::Throttle,
-};
+use crate::store::{Change, InboxRow};
 
 /// How soon what another host has written is seen. This host's own is seen at once.
 pub(super) const POLL_EVERY: Duration = Duration::from_millis(20);
@@ -20,17 +17,13 @@ impl Pipeline {
     /// Runs until it is dropped.
     pub async fn run_inbox(self: &Arc<Self>) {
         let Some(store) = self.store.shared() else { return };
-        let (mut rows, mut log) = (Vec::new(), Throttle::new(1, Duration::from_secs(10)));
+        let mut stall = self.stalls().watch("the inbox");
+        let mut rows = Vec::new();
         loop {
             let taken: Vec<_> = rows.iter().map(|row: &InboxRow| row.id.cast_signed()).collect();
             // The next rows are read while these are handled.
             let (committed, next) = tokio::join!(self.take(rows), store.inbox(&taken));
-            rows = committed.and(next).unwrap_or_else(|error| {
-                if log.allows() {
-                    tracing::error!("cannot read the inbox: {error:#}; its events wait");
-                }
-                Vec::new()
-            });
+            rows = stall.check(committed.and(next)).unwrap_or_default();
             if rows.is_empty() && taken.is_empty() {
                 let _ = tokio::time::timeout(POLL_EVERY, self.signals.inbox.notified()).await;
             }

@@ -37,8 +37,12 @@ use crate::{
     config::Config,
     dispatch::{Health, Report, Runner, Shared, Wiring},
     event::{Name, Subscription},
+    stalls::Stalls,
     store::{Seq, Store, Version, Writer},
 };
+
+/// The stall of a sequencer that cannot read the uid index, and so admits nothing.
+const DEDUP_STALL: &str = "the check for duplicates";
 
 /// Whether new events may come in. It never holds up a commit.
 #[derive(Clone, Debug, PartialEq)]
@@ -84,6 +88,7 @@ struct Signals {
     listeners: watch::Sender<Listeners>,
     switches: watch::Sender<Switches>,
     intake_up: AtomicBool,
+    stalls: Stalls,
 }
 
 pub struct Pipeline {
@@ -108,6 +113,7 @@ impl Pipeline {
             listeners: watch::Sender::default(),
             switches: watch::Sender::new(Switches(Arc::new(store.switches()?))),
             intake_up: AtomicBool::new(false),
+            stalls: Stalls::of_host(store.shared().map(|store| store.name.clone())),
         });
         let (messages, inbox) = mpsc::channel();
         let (cuts, to_write) = mpsc::channel::<Cut>();
@@ -141,7 +147,9 @@ impl Pipeline {
         let (messages, plugin) = (self.messages.clone(), name.clone());
         let report = Box::new(move |report| _ = messages.send(Message::Report(plugin.clone(), report)));
         let (store, shared) = (self.store.clone(), self.shared.clone());
-        Runner::spawn(Wiring { name, store, shared, committed_seq: self.opening_seq.load(Relaxed), report, health })
+        let stalls = self.stalls().clone();
+        let committed_seq = self.opening_seq.load(Relaxed);
+        Runner::spawn(Wiring { name, store, shared, stalls, committed_seq, report, health })
     }
 
     /// Applies to every batch submitted after it.
@@ -166,7 +174,12 @@ impl Pipeline {
     /// Why no new events are taken.
     pub fn intake_stopped(&self) -> Option<String> {
         let lapsed = || (!self.store.is_leased()).then(|| "the store does not answer".to_owned());
-        self.signals.gate.borrow().reason().map(str::to_owned).or_else(lapsed)
+        let shut = self.signals.gate.borrow().reason().map(str::to_owned);
+        shut.or_else(lapsed).or_else(|| self.stalls().reason(DEDUP_STALL))
+    }
+
+    pub fn stalls(&self) -> &Stalls {
+        &self.signals.stalls
     }
 
     pub fn gate(&self) -> watch::Receiver<Gate> {

@@ -19,9 +19,9 @@ const LONGEST_NAP_MS: i64 = 1000;
 impl Pipeline {
     /// Runs until it is dropped. Start it once every plugin is subscribed.
     pub async fn run_scheduler(&self) {
+        let mut stall = self.stalls().watch("timers, delayed events and emits");
         loop {
-            if let Err(error) = self.schedule_once().await {
-                tracing::error!("{error:#}; timers and delayed events wait");
+            if stall.check(self.schedule_once().await).is_none() {
                 tokio::time::sleep(Duration::from_secs(1)).await;
             }
         }

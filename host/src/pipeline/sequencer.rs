@@ -9,11 +9,12 @@ use std::{
 use foldhash::HashMap;
 use tokio::sync::{oneshot, watch};
 
-use super::{Listeners, Message, Receipt, Signals, cut::Cut, waiter::Update};
+use super::{DEDUP_STALL, Listeners, Message, Receipt, Signals, cut::Cut, waiter::Update};
 use crate::{
     config::Config,
     dispatch::{Outcome, Report, Runner},
     event::{BROADCAST_MODULE, EventId, Name, Subscription},
+    stalls::StallWatch,
     store::{Change, Intake, Job, Record, Seq, Store},
     throttle::Throttle,
 };
@@ -38,6 +39,7 @@ pub(super) struct Sequencer {
     pub watchers: HashMap<Seq, Watcher>,
     pub dead_log: Throttle,
     pub anonymous_log: Throttle,
+    pub dedup_stall: StallWatch,
 }
 
 /// An admitted batch that is in no commit yet.
@@ -84,6 +86,7 @@ impl Sequencer {
         last_seq: Seq,
     ) -> Self {
         Self {
+            dedup_stall: signals.stalls.watch(DEDUP_STALL),
             store,
             config,
             signals,

@@ -169,13 +169,15 @@ impl Pipeline {
     /// Brings the answers to this host's asks. Runs until it is dropped.
     pub async fn run_answers(&self) {
         let (Some(store), asks) = (self.store.shared(), &self.signals.asks) else { return };
+        let mut stall = self.stalls().watch("answers to callers who wait");
         loop {
             while asks.open.lock().is_empty() {
+                stall.recovered();
                 asks.look.notified().await;
             }
             let _ = timeout(POLL_EVERY / 4, asks.look.notified()).await;
             // While the store is down there are none, and the callers give up in their own time.
-            for bytes in store.take_answers().await.unwrap_or_default() {
+            for bytes in stall.check(store.take_answers().await).unwrap_or_default() {
                 if let Ok(answer) = postcard::from_bytes::<Answer>(&bytes)
                     && let Some(caller) = asks.open.lock().get(&answer.number)
                 {

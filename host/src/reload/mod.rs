@@ -121,17 +121,14 @@ impl Plugins {
 
         let plugins = self.clone();
         tokio::spawn(async move {
-            let (mut pruned, mut last_error) = (Instant::now(), String::new());
+            let mut pruned = Instant::now();
+            let mut stall = plugins.pipeline.stalls().watch("reloading plugins");
             loop {
                 prompt.next().await;
                 let config = config_file.refresh();
                 let (records, turn) = (plugins.elsewhere().await, plugins.rescanning.lock().await);
-                let error = plugins.rescan(&mut folder, &config, records).err().map(|error| format!("{error:#}"));
+                stall.check(plugins.rescan(&mut folder, &config, records));
                 drop(turn);
-                if let Some(error) = error.as_ref().filter(|error| **error != last_error) {
-                    tracing::error!("{error}; the plugins stay as they are");
-                }
-                last_error = error.unwrap_or_default();
                 if pruned.elapsed() > PRUNE_CACHE_EVERY {
                     let views = plugins.views().into_values();
                     plugins

@@ -14,6 +14,7 @@ use crate::{
     host::Host,
     reload::{Status, View},
     report::HostReport,
+    stalls::Stall,
     store::{Count, Counts},
 };
 
@@ -46,7 +47,8 @@ struct Average {
 impl Finder {
     pub(super) async fn find(&mut self, host: &Host) -> Result<BTreeMap<Subject, Trouble>> {
         let counts = host.pipeline.store.blocking(|store| store.counts()).await?;
-        let (HostReport { plugins, links, .. }, limits) = (host.service_report(), host.config().system.clone());
+        let (HostReport { plugins, links, stalled, .. }, limits) =
+            (host.service_report(), host.config().system.clone());
         self.averages.retain(|name, _| plugins.contains_key(name));
         for (name, (view, stats)) in &plugins {
             self.plugin(host, name, view, stats, &counts);
@@ -65,6 +67,9 @@ impl Finder {
                 }
                 _ => {}
             }
+        }
+        for Stall { what, reason, .. } in stalled {
+            self.add("stalled", &what, false, format!("stalled: {what}: {reason}"));
         }
         Ok(std::mem::take(&mut self.found))
     }

@@ -6,7 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Error, Result};
+use anyhow::{Error, Result, anyhow};
 
 use super::{Run, probe::gently};
 use crate::{
@@ -15,7 +15,7 @@ use crate::{
     event::{EventId, now_ms, rfc3339},
     printable::Printable,
     sandbox::{Instance, Plugin, Verdict},
-    store::{Cause, Failure, Job, Progress, Version},
+    store::{Cause, Failure, Job, Progress, Seq, Version},
 };
 
 /// How long a runner rests after a failure of the host's own.
@@ -39,37 +39,61 @@ pub(super) enum Step {
     Nothing,
 }
 
+/// Work that the host has failed at through no fault of the plugin's, and tries again after a rest.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Stuck {
+    ReadingBacklog,
+    BookingRate,
+    Job(Seq),
+}
+
 impl Run {
     pub(super) fn step(&mut self, now_ms: i64) -> Step {
-        self.try_step(now_ms).unwrap_or_else(|error| {
-            self.rest(&error);
+        self.try_step(now_ms).unwrap_or_else(|(stuck, error)| {
+            self.rest(stuck, error);
             Step::Nothing
         })
     }
 
-    fn try_step(&mut self, now_ms: i64) -> Result<Step> {
+    fn try_step(&mut self, now_ms: i64) -> Result<Step, (Stuck, Error)> {
         if !self.lanes.has_untried() {
-            let page = self.backlog.next_page(self.order() == Order::Strict)?;
+            let page = self.backlog.next_page(self.order() == Order::Strict);
+            let page = page.map_err(|error| (Stuck::ReadingBacklog, error))?;
+            self.got_past(Stuck::ReadingBacklog);
             if !page.is_empty() {
                 page.into_iter().for_each(|ticket| self.lanes.push(ticket));
                 return Ok(Step::Moved);
             }
         }
-        if self.lanes.has_ready() && self.pacer.book(self.policy().and_then(|policy| policy.rate))? {
-            return Ok(Step::Moved);
+        if self.lanes.has_ready() {
+            let rate = self.policy().and_then(|policy| policy.rate);
+            let booked = self.pacer.book(rate).map_err(|error| (Stuck::BookingRate, error))?;
+            self.got_past(Stuck::BookingRate);
+            if booked {
+                return Ok(Step::Moved);
+            }
         }
         let Some(ticket) = self.lanes.pop(self.judge.breaker.is_open()) else { return Ok(Step::Nothing) };
-        let Some(job) = self.backlog.take(ticket.seq).inspect_err(|_| self.lanes.hold(ticket, now_ms, true))? else {
-            self.hold(ticket, Progress::NEVER_MS);
-            return Ok(Step::Moved);
+        let job = match self.backlog.take(ticket.seq) {
+            Ok(Some(job)) => job,
+            Ok(None) => {
+                self.got_past(Stuck::Job(ticket.seq));
+                self.hold(ticket, Progress::NEVER_MS);
+                return Ok(Step::Moved);
+            }
+            Err(error) => {
+                self.lanes.hold(ticket, now_ms, true);
+                return Err((Stuck::Job(ticket.seq), error));
+            }
         };
 
         let id = job.event.id;
         if id == EventId::CLEAR {
-            self.clear_alert(ticket, &job).inspect_err(|_| {
+            if let Err(error) = self.clear_alert(ticket, &job) {
                 self.lanes.hold(ticket, now_ms, true);
-                self.backlog.put(job.clone(), self.mark);
-            })?;
+                self.backlog.put(job, self.mark);
+                return Err((Stuck::Job(ticket.seq), error));
+            }
             return Ok(Step::Moved);
         }
         let plugin = self.duty.plugin.as_ref().filter(|plugin| plugin.handles(id)).cloned();
@@ -124,7 +148,7 @@ impl Run {
                 self.in_doubt_up_to = self.in_doubt_up_to.max(job.seq);
                 self.lanes.hold(ticket, now_ms, true);
                 self.backlog.put(job, self.mark);
-                return self.rest(&error);
+                return self.rest(Stuck::Job(ticket.seq), error);
             }
         };
 
@@ -149,6 +173,7 @@ impl Run {
     }
 
     fn record(&mut self, ticket: Ticket, job: Job, version: Option<Version>, attempt: u32, at_ms: i64, fate: Fate) {
+        self.got_past(Stuck::Job(job.seq));
         self.mark += job.event.weight_bytes() as u64;
         match &fate {
             Fate::Done(effects) => {
@@ -193,10 +218,17 @@ impl Run {
         }
     }
 
-    fn rest(&mut self, error: &Error) {
+    fn rest(&mut self, stuck: Stuck, error: Error) {
         self.rest_until_ms = now_ms() + REST_MS;
-        if self.log.allows() {
-            tracing::error!(plugin = self.wiring.name.as_str(), "{error:#}; its events wait, and no attempt is spent");
+        self.stuck = Some(stuck);
+        self.stall.failed(&anyhow!("{error:#}; its events wait, and no attempt is spent"));
+    }
+
+    /// The stall ends only with the very work that failed, since other work may succeed between its tries.
+    fn got_past(&mut self, work: Stuck) {
+        if self.stuck == Some(work) {
+            self.stuck = None;
+            self.stall.recovered();
         }
     }
 }

@@ -19,7 +19,7 @@ use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 
 use self::{
-    calls::{Call, Step},
+    calls::{Call, Step, Stuck},
     turn::Turns,
 };
 use super::{
@@ -34,6 +34,7 @@ use crate::{
     config::Policy,
     event::{EventId, now_ms},
     sandbox::{Cells, Pool, ledger_scope},
+    stalls::StallWatch,
     store::{Seq, Version},
     throttle::Throttle,
 };
@@ -71,6 +72,9 @@ pub(super) struct Run {
     pacer: Pacer,
     /// After the host itself has failed, nothing starts before this.
     rest_until_ms: i64,
+    /// What the host itself last failed at, until that succeeds.
+    stuck: Option<Stuck>,
+    stall: StallWatch,
     log: Throttle,
 
     outcomes: Vec<Outcome>,
@@ -106,6 +110,8 @@ impl Run {
             turns: Rc::new(Turns { store, cells: cells.clone(), cascades, committed: committed.clone(), ledger_scope }),
             in_doubt_up_to: wiring.committed_seq,
             backlog: Backlog::new(wiring.store.clone(), wiring.name.clone(), committed.clone()),
+            stall: wiring.stalls.watch(format!("the plugin {}", wiring.name)),
+            stuck: None,
             cells,
             wiring,
             committed,
@@ -209,6 +215,9 @@ impl Run {
                 if self.halt.take_if(|halt| halt.count == 0).is_some_and(|halt| halt.reached) {
                     self.lanes = Lanes::default();
                     self.backlog.rewind();
+                    // The job may be another host's by now. If not, it fails again.
+                    self.stuck = None;
+                    self.stall.recovered();
                 }
             }
         }
