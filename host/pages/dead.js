@@ -8,8 +8,14 @@ const PAGE_ROWS = 50;
 /** @type {(what: string, choice: object) => HTMLElement} */
 function actions(what, choice) {
   /** @param {any} answer */
-  const replayed = ({ replayed, skipped }) =>
-    `${replayed} replayed${skipped ? `, and ${skipped} skipped: still unreadable, or no plugin subscribes` : ""}`;
+  const replayed = ({ replayed, skipped, switched_off = 0 }) =>
+    [
+      `${replayed} replayed`,
+      switched_off > 0 && `${switched_off} skipped: the event is switched off`,
+      skipped > switched_off && `${skipped - switched_off} skipped: still unreadable, or no plugin subscribes`,
+    ]
+      .filter(Boolean)
+      .join("; ");
   return buttons(
     button("Replay", () => act("Replay", what, "dead/replay", choice, replayed)),
     button("Discard", () => act("Discard", what, "dead/discard", choice, (answer) => `${answer.discarded} discarded`)),

@@ -312,7 +312,14 @@ components:
         why: *text
         rate: {type: string, description: For a replay, examples: [100/s]}
         event: {$ref: "#/components/schemas/Event", description: To replay in place of the one letter chosen}
-    Tally: {type: object, properties: {replayed: *count, discarded: *count, skipped: *count, dry_run: *flag}}
+    Tally:
+      type: object
+      properties:
+        replayed: *count
+        discarded: *count
+        skipped: *count
+        switched_off: {type: integer, description: "How many of those skipped have an event that is switched off, if any do"}
+        dry_run: *flag
     Trace:
       type: object
       required: [uid, events, steps, dead]

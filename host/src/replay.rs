@@ -13,7 +13,7 @@ use crate::{
     config::{Order, Rate},
     event::{Cascade, Decoded, Event, EventId, Name, now_ms},
     host::Host,
-    pipeline::{Arrival, Batch, Route},
+    pipeline::{Arrival, Batch, REPLAY_IN_META, Route, Switches},
     reload::{Status, View},
     store::{Change, Count, DeadFilter, DeadLetter, Deed, Job, Page, Payload, Progress, Record, Source, Step, Target},
 };
@@ -41,8 +41,18 @@ pub struct Request {
 #[derive(Default)]
 pub struct Tally {
     pub done: usize,
-    /// Left as they are, since they would only die again: still unreadable, or with no plugin to take them.
+    /// The letters that stay as they are, since nothing would handle them.
     pub skipped: usize,
+    /// Those of them whose event is switched off.
+    pub switched_off: usize,
+}
+
+/// Why a dead letter is not replayed.
+#[derive(PartialEq)]
+enum Skip {
+    Unreadable,
+    NoSubscriber,
+    SwitchedOff,
 }
 
 /// Covers the dead letters that exist now. Stops between pages once `abandoned`.
@@ -69,11 +79,26 @@ pub async fn run(host: &Host, mut request: Request, abandoned: impl Fn() -> bool
         let Some(last) = letters.last() else { break };
         after = last.id;
 
-        let (views, total) = (host.plugins.views(), letters.len());
-        let mut edit = Edit { host, views, request: &mut request, batch: Batch::default(), holding: BTreeSet::new() };
-        let done = letters.into_iter().filter_map(|letter| edit.add(letter)).count();
+        let mut edit = Edit {
+            host,
+            views: host.plugins.views(),
+            switches: pipeline.switches().borrow().clone(),
+            request: &mut request,
+            batch: Batch::default(),
+            holding: BTreeSet::new(),
+        };
+        let mut done = 0;
+        for letter in letters {
+            match edit.add(letter) {
+                Ok(()) => done += 1,
+                Err(skip) => {
+                    tally.skipped += 1;
+                    tally.switched_off += usize::from(skip == Skip::SwitchedOff);
+                }
+            }
+        }
         let Edit { mut batch, holding, .. } = edit;
-        (tally.done, tally.skipped) = (tally.done + done, tally.skipped + total - done);
+        tally.done += done;
         if !request.dry_run && done > 0 {
             batch
                 .changes
@@ -99,6 +124,7 @@ pub async fn run(host: &Host, mut request: Request, abandoned: impl Fn() -> bool
 struct Edit<'a> {
     host: &'a Host,
     views: BTreeMap<Name, View>,
+    switches: Switches,
     request: &'a mut Request,
     batch: Batch,
     /// The plugins for which some of these dead letters hold a key.
@@ -106,8 +132,7 @@ struct Edit<'a> {
 }
 
 impl Edit<'_> {
-    /// `None` if the dead letter is skipped.
-    fn add(&mut self, letter: DeadLetter) -> Option<()> {
+    fn add(&mut self, letter: DeadLetter) -> Result<(), Skip> {
         let (id, by, why) = (letter.id, self.request.deed.by.clone(), self.request.deed.why.clone());
         let strict = |name: &&Name| self.views.get(*name).is_some_and(|view| view.order == Order::Strict);
         let holder = letter
@@ -140,10 +165,10 @@ impl Edit<'_> {
         self.holding.extend(holder);
         self.batch.history.extend(letter.event().map(|event| Record::new(event, now_ms(), step)));
         self.batch.changes.push(Change::Unbury { id });
-        Some(())
+        Ok(())
     }
 
-    fn revive(&self, letter: &DeadLetter, corrected: Option<Decoded>) -> Option<Arrival> {
+    fn revive(&self, letter: &DeadLetter, corrected: Option<Decoded>) -> Result<Arrival, Skip> {
         let target = letter.plugin.clone().map_or(Target::Subscribers, Target::Plugin);
         let mut arrival = match (&letter.payload, corrected) {
             (Payload::Event(event), None) => Arrival::from_inside(event.clone(), Source::Replay, target),
@@ -154,12 +179,13 @@ impl Edit<'_> {
             }
             // It has never been through dedup, and its producer may have sent it again since.
             (Payload::Unreadable(body), corrected) => {
-                let decoded = corrected.or_else(|| self.host.config().envelope.decode(body, letter.at_ms).ok())?;
+                let decoded = corrected.or_else(|| self.host.config().envelope.decode(body, letter.at_ms).ok());
+                let decoded = decoded.ok_or(Skip::Unreadable)?;
                 Arrival::from_outside(decoded, Source::Replay, Route::To(target))
             }
         };
         let event = Arc::make_mut(&mut arrival.event);
-        event.set_meta("replay", letter.id.to_string());
+        event.set_meta(REPLAY_IN_META, letter.id.to_string());
         event.cascade = Cascade::default();
 
         let takes = |view: &View| {
@@ -169,6 +195,12 @@ impl Edit<'_> {
             Some(plugin) => self.views.get(plugin).is_some_and(takes),
             None => self.views.values().any(takes),
         };
-        taken.then_some(arrival)
+        if !taken {
+            return Err(Skip::NoSubscriber);
+        }
+        if self.switches.stop(event) {
+            return Err(Skip::SwitchedOff);
+        }
+        Ok(arrival)
     }
 }

@@ -38,3 +38,48 @@ async fn a_muted_alert_is_kept_and_not_pushed() {
     let told: Vec<_> = told.iter().flat_map(|item| item["value"].list()).map(|alert| alert["name"].text()).collect();
     assert_eq!((told, rig.alerts("open").await.len()), (vec!["cold", "hot"], 3));
 }
+
+#[tokio::test]
+async fn dead_letters_whose_event_is_off_are_skipped_by_a_replay_and_stay() {
+    for order in ["key", "strict"] {
+        let rig = Rig::with("puppet", &format!("order = {order:?}\nsettings.do = [\"reject\"]")).await;
+        let tenant = |n| if n < 10 { "a" } else { "b" };
+        rig.publish((0..13).map(|n| event(&format!("k{n}"), n).with("tenant", tenant(n)))).await;
+        rig.until_status("dead", 13).await;
+        rig.edit_config("[\"reject\"]", "[\"note\"]\nsettings.modules = [1, 2]").await;
+        rig.until_plugin("puppet", "subscriptions", json!(["1:*", "2:*"])).await;
+        rig.cli(&["switch", "off", "1:1", "--tenant", "a"]).await.ok();
+
+        let printed = rig.cli(&["dead", "replay", "--all"]).await.ok();
+        assert_eq!(printed, "3 replayed\n10 skipped: the event is switched off\n");
+        rig.until_plugin("puppet", "done", 3).await;
+        assert_eq!(rig.dead().await.len(), 10);
+
+        rig.cli(&["switch", "on", "1:1", "--tenant", "a"]).await.ok();
+        assert_eq!(rig.cli(&["dead", "replay", "--all"]).await.ok(), "10 replayed\n");
+        rig.until_plugin("puppet", "done", 13).await;
+    }
+}
+
+#[tokio::test]
+async fn a_switch_that_flips_during_a_replay_loses_no_letter() {
+    let rig = Rig::setup().start().await;
+    rig.publish(crate::rounds(100, 0, 60)).await;
+    rig.until_status("dead", 6000).await;
+    rig.replace("counter", &wasm::built("counter")).await;
+
+    let flip = async |on: bool| rig.post("/v1/switches", json!({ "event_id": "1:1", "on": on })).await.expect(200);
+    let flipping = async {
+        loop {
+            flip(false).await;
+            flip(true).await;
+        }
+    };
+    tokio::select! {
+        answer = rig.post("/v1/dead/replay", json!({ "all": true, "rate": "2000/s" })) => answer.expect(200),
+        never = flipping => never,
+    };
+    rig.until_quiet().await;
+    let status = rig.status().await;
+    assert_eq!(status["plugins"][0]["done"].number() + status["dead"].number(), 6000);
+}

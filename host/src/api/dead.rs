@@ -215,7 +215,11 @@ async fn act(host: Arc<Host>, choice: Choice, action: Action, done: &'static str
         if abandoned.is_cancelled() {
             return Err(Refusal::unavailable(format!("the host is stopping; {} were {done} so far", tally.done)));
         }
-        Ok(Json(json!({ done: tally.done, "skipped": tally.skipped, "dry_run": dry_run })))
+        let mut answer = json!({ done: tally.done, "skipped": tally.skipped, "dry_run": dry_run });
+        if tally.switched_off > 0 {
+            answer["switched_off"] = tally.switched_off.into();
+        }
+        Ok(Json(answer))
     });
     task.await.context("the host is stopping")?
 }

@@ -111,10 +111,16 @@ impl Dead {
         let report = client.report(client.request(Method::POST, &["dead", verb]).json(&ask), |answer| {
             let would = if ask.choice.dry_run { "would be " } else { "" };
             print(format_args!("{} {would}{done}", answer.text(done)))?;
-            match answer.text("skipped").as_str() {
-                "0" => Ok(()),
-                skipped => print(format_args!("{skipped} skipped: still unreadable, or no plugin subscribes")),
+            let count = |name| answer.text(name).parse::<u64>().unwrap_or_default();
+            let switched_off = count("switched_off");
+            let others = count("skipped").saturating_sub(switched_off);
+            if switched_off > 0 {
+                print(format_args!("{switched_off} skipped: the event is switched off"))?;
             }
+            if others > 0 {
+                print(format_args!("{others} skipped: still unreadable, or no plugin subscribes"))?;
+            }
+            Ok(())
         });
         report.await
     }

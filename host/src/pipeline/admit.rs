@@ -9,7 +9,7 @@ use std::{
 use tokio::sync::oneshot;
 
 use super::{
-    Arrival, Batch, CallResult, Receipt, Route, Switches, Watch, Went,
+    Arrival, Batch, CallResult, REPLAY_IN_META, Receipt, Route, Switches, Watch, Went,
     sequencer::{Pending, Sequencer, Watcher},
 };
 use crate::{
@@ -17,7 +17,7 @@ use crate::{
     printable::Printable,
     store::{
         Cause, Cell, Change, Count, DeadLetter, Failure, Inbound, Intake, Job, Partition, Payload, Progress, Record,
-        Scheduled, Source, Step, Target,
+        Scheduled, Seq, Source, Step, Target,
     },
 };
 
@@ -116,6 +116,12 @@ impl Sequencer {
     }
 }
 
+/// A replayed event is never dropped, since its dead letter has been deleted and it is the only copy. The replay has
+/// checked that something takes it, but a switch or a plugin may have changed since.
+fn is_replay(event: &Event) -> bool {
+    event.meta(REPLAY_IN_META).is_some_and(|id| id.parse::<Seq>().is_ok())
+}
+
 impl Admission<'_> {
     fn arrive(&mut self, Arrival { event, source, route, dedup, deliver_at_ms, .. }: Arrival) {
         let target = match route {
@@ -143,7 +149,12 @@ impl Admission<'_> {
     fn place(&mut self, inbound: Inbound) {
         let due_ms = inbound.deliver_at_ms.filter(|due_ms| *due_ms > self.now_ms && inbound.target.is_ok());
         if due_ms.is_none() && inbound.target.is_ok() && self.switches.stop(&inbound.event) {
-            return self.history.push(self.record(&inbound, Step::SwitchedOff));
+            if !is_replay(&inbound.event) {
+                return self.history.push(self.record(&inbound, Step::SwitchedOff));
+            }
+            let plugin = if let Ok(Target::Plugin(name)) = inbound.target { Some(name) } else { None };
+            let failure = Failure::new(Cause::Unhandled, "its event was switched off while it was being replayed");
+            return self.bury(Payload::Event(inbound.event), plugin, failure);
         }
         let queued = inbound.through().map(|destination| Step::Queued { destination: destination.clone() });
         let next = due_ms.map(|until_ms| Step::Delayed { until_ms }).or(queued);
@@ -201,7 +212,7 @@ impl Admission<'_> {
                 self.deliver(event, Target::OpenAlerts);
             }
             Target::Subscribers => match (&*self.sequencer.subscribers(event.id), event.id) {
-                ([], id) if self.catalogue.unhandled(id) == Unhandled::Drop => {
+                ([], id) if self.catalogue.unhandled(id) == Unhandled::Drop && !is_replay(&event) => {
                     self.history.push(Record::new(&event, self.now_ms, Step::Dropped));
                 }
                 ([], id) => {

@@ -8,6 +8,9 @@ use crate::{
     store::{Change, Failure, Inbound, Record, Seq, Source, Target},
 };
 
+/// In a replayed event's meta, the id of the dead letter that it was.
+pub const REPLAY_IN_META: &str = "replay";
+
 /// Committed whole or not at all.
 #[derive(Default)]
 pub struct Batch {

@@ -29,7 +29,7 @@ use std::{
 use anyhow::{Context, Result};
 use tokio::sync::{Mutex, Notify, oneshot, watch};
 
-pub use self::batch::{Arrival, Batch, Receipt, Route};
+pub use self::batch::{Arrival, Batch, REPLAY_IN_META, Receipt, Route};
 pub use self::switches::Switches;
 pub use self::waiter::{CallResult, Watch, Went};
 use self::{cut::Cut, sequencer::Sequencer, waiter::Asks};

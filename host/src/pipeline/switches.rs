@@ -16,7 +16,7 @@ pub struct Switches(pub Arc<BTreeSet<Switch>>);
 
 impl Switches {
     /// Whether the event is turned off, or tells of a muted alert.
-    pub(super) fn stop(&self, event: &Event) -> bool {
+    pub fn stop(&self, event: &Event) -> bool {
         let switch = |tenant: Option<Name>| match Alert::named_by(event).filter(|_| event.id == EventId::ALERT_CHANGED)
         {
             Some((name, _)) => Switch::Alert { tenant, name: name.into() },
