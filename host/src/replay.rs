@@ -149,7 +149,10 @@ impl Edit<'_> {
                 let is_correction = corrected.is_some();
                 let arrival = self.revive(&letter, corrected.map(|corrected| *corrected))?;
                 let corrected_as = is_correction.then(|| arrival.event.uid.clone());
-                match holder.clone() {
+                // A place in line means nothing under another key. With several hosts its number may even be
+                // one that the other key's host has not reached, and that host would wait for it for ever.
+                let keeps_its_key = letter.event().is_some_and(|event| event.lane() == arrival.event.lane());
+                match holder.clone().filter(|_| keeps_its_key) {
                     // Back to its old place, ahead of the events that it was holding up.
                     Some(plugin) => {
                         let received = Step::Received { event: arrival.event.clone(), source: Source::Replay };

@@ -3,6 +3,7 @@
 mod database;
 mod failures;
 mod migration;
+mod replays;
 mod together;
 
 use rig::*;
