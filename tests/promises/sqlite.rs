@@ -184,3 +184,44 @@ async fn a_listing_sees_the_latest_state_before_it_is_folded_into_the_table() {
         assert_eq!(items, ["c1", "d2", "e2", "g1", "h2"], "{limit} a page");
     }
 }
+
+#[tokio::test]
+async fn a_store_that_uids_have_filled_takes_events_again_once_they_expire_even_with_a_queue_down() {
+    let no_broker = format!("broker.url = \"amqp://127.0.0.1:{}\"\nmodules.equipment.number = 1", free_port());
+    let config = format!("limits.store = \"2MiB\"\nretention.dedup = \"10s\"\n{no_broker}");
+    let rig = sqlite().config(&config).plugin("counter", "counter", "").start().await;
+    let is_taken = async |n| {
+        let round = Value::from_iter(rounds(1000, n, 1));
+        // A store that history has filled has room again within a second or two.
+        for _ in 0..30 {
+            if rig.post("/v1/events", &round).await.status == 202 {
+                return true;
+            }
+            tokio::time::sleep(Duration::from_millis(100)).await;
+        }
+        false
+    };
+    let mut sent = 0;
+    while is_taken(sent).await {
+        sent += 1;
+        assert!(sent < 1000, "the store never filled");
+    }
+    let status = rig.status().await;
+    assert_has(status["intake_stopped"].text(), "has reached its budget");
+    assert_eq!(status["waiting"], 0);
+
+    until("intake resumes", async || is_taken(sent).await).await;
+    rig.expect_counts("counter", 1000, sent + 1).await;
+}
+
+#[tokio::test]
+async fn the_dedup_window_waits_for_a_queue_that_is_down_but_not_for_ever() {
+    let no_broker = format!("broker.url = \"amqp://127.0.0.1:{}\"\nmodules.equipment.number = 1", free_port());
+    let rig = sqlite().config(&format!("retention.dedup = \"1s\"\n{no_broker}")).plugin("counter", "counter", "");
+    let began = std::time::Instant::now();
+    let rig = rig.start().await;
+    let event = event("k", 1);
+    rig.publish([event.clone()]).await;
+    until("the uid is forgotten", async || rig.publish([event.clone()]).await["accepted"] == 1).await;
+    assert!(began.elapsed() > Duration::from_secs(7), "it was forgotten after {:?}", began.elapsed());
+}

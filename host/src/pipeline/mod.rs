@@ -7,6 +7,7 @@
 mod admit;
 mod batch;
 mod cut;
+mod dedup_clock;
 mod edits;
 mod inbox;
 mod outcome;
@@ -119,9 +120,10 @@ impl Pipeline {
         let (cuts, to_write) = mpsc::channel::<Cut>();
         let (commit_number, opening_seq) = writer.position();
 
+        let dedup_window = config.borrow().retention.dedup.0;
         let sequencer = Sequencer::new(store.clone(), config, signals.clone(), commit_number, opening_seq);
         thread::Builder::new().name("andon-sequencer".into()).spawn(move || sequencer.run(&inbox, &cuts))?;
-        let writer = writer::Scribe::new(writer, signals.clone(), messages.clone());
+        let writer = writer::Scribe::new(writer, signals.clone(), messages.clone(), dedup_window);
         thread::Builder::new().name("andon-writer".into()).spawn(move || writer.run(&to_write))?;
         let (shared, edits, reading_switches) = Default::default();
         Ok(Arc::new(Self {
@@ -195,7 +197,7 @@ impl Pipeline {
         self.signals.listeners.subscribe()
     }
 
-    /// Time counts towards the dedup window only while intake is up.
+    /// Says whether every queue is being consumed. The dedup window waits for one that is not.
     pub fn set_intake_up(&self, up: bool) {
         self.signals.intake_up.store(up, Relaxed);
     }

@@ -10,7 +10,7 @@ use std::{
 
 use anyhow::Error;
 
-use super::{Gate, Message, Signals, cut::Cut};
+use super::{Gate, Message, Signals, cut::Cut, dedup_clock::DedupClock};
 use crate::store::{Change, Writer};
 
 const TIDY_EVERY: Duration = Duration::from_millis(100);
@@ -22,13 +22,20 @@ pub(super) struct Scribe {
     writer: Box<dyn Writer>,
     signals: Arc<Signals>,
     sequencer: mpsc::Sender<Message>,
+    dedup_clock: DedupClock,
     next_tidy: Instant,
     shut_at: Instant,
 }
 
 impl Scribe {
-    pub(super) fn new(writer: Box<dyn Writer>, signals: Arc<Signals>, sequencer: mpsc::Sender<Message>) -> Self {
-        Self { writer, signals, sequencer, next_tidy: Instant::now(), shut_at: Instant::now() }
+    pub(super) fn new(
+        writer: Box<dyn Writer>,
+        signals: Arc<Signals>,
+        sequencer: mpsc::Sender<Message>,
+        dedup_window: Duration,
+    ) -> Self {
+        let dedup_clock = DedupClock::new(dedup_window);
+        Self { writer, signals, sequencer, dedup_clock, next_tidy: Instant::now(), shut_at: Instant::now() }
     }
 
     pub(super) fn run(mut self, cuts: &mpsc::Receiver<Cut>) {
@@ -71,8 +78,9 @@ impl Scribe {
     }
 
     fn tidy(&mut self) {
-        let intake_up = self.signals.intake_up.load(Relaxed) && *self.signals.gate.borrow() == Gate::Open;
-        let tidied = self.writer.tidy(intake_up).and_then(|more| Ok((more, self.writer.lack_of_room()?)));
+        let all_queues_up = self.signals.intake_up.load(Relaxed);
+        let window_moves = self.dedup_clock.runs(&self.signals.gate.borrow(), all_queues_up, Instant::now());
+        let tidied = self.writer.tidy(window_moves).and_then(|more| Ok((more, self.writer.lack_of_room()?)));
         self.next_tidy = Instant::now() + if matches!(tidied, Ok((true, _))) { Duration::ZERO } else { TIDY_EVERY };
         self.set_gate(tidied.map_or_else(|error| failing(&error), |(_, lack)| lack.map_or(Gate::Open, Gate::Full)));
     }

@@ -62,8 +62,8 @@ pub trait Writer: Send {
         false
     }
 
-    /// Returns whether there is more to prune. The dedup window moves only while `intake_up`.
-    fn tidy(&mut self, intake_up: bool) -> Result<bool>;
+    /// Returns whether there is more to prune. `window_moves` says whether time counts towards the dedup window.
+    fn tidy(&mut self, window_moves: bool) -> Result<bool>;
 
     /// Why the store has no room for new events, if it has none.
     fn lack_of_room(&self) -> Result<Option<String>> {

@@ -127,8 +127,8 @@ impl Writer for SqliteWriter {
         self.store.uids.is_full() || self.store.cells.is_full()
     }
 
-    fn tidy(&mut self, intake_up: bool) -> Result<bool> {
-        self.prune(intake_up)
+    fn tidy(&mut self, window_moves: bool) -> Result<bool> {
+        self.prune(window_moves)
     }
 
     fn lack_of_room(&self) -> Result<Option<String>> {

@@ -22,10 +22,10 @@ struct Space {
 }
 
 impl SqliteWriter {
-    pub(super) fn prune(&mut self, intake_up: bool) -> Result<bool> {
+    pub(super) fn prune(&mut self, window_moves: bool) -> Result<bool> {
         let passed = Duration::from_millis(self.clock_read.elapsed().as_millis() as u64);
         self.clock_read += passed;
-        if intake_up {
+        if window_moves {
             self.clock_ms += passed.as_millis() as i64;
         }
         let (dedup_ms, history_ms) = (self.retention.dedup.ms(), self.retention.history.ms());
@@ -39,7 +39,8 @@ impl SqliteWriter {
         let space = self.space()?;
         let cramped = space.under_budget_bytes.min(space.on_disk_bytes) < space.used_bytes / 3;
         let expired_ms = now_ms() - history_ms;
-        let segments_expired_ms = self.clock_ms - dedup_ms.max(history_ms);
+        // The uid index also finds an event's history, and so outlasts the window only while the history does.
+        let segments_expired_ms = self.clock_ms - if cramped { dedup_ms } else { dedup_ms.max(history_ms) };
         let steps = [
             (
                 "DELETE FROM history WHERE at_ms < ?
