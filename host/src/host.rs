@@ -116,6 +116,11 @@ impl Host {
         let last_commit = timeout(STOP_WITHIN, self.pipeline.submit(Batch::default())).await;
         last_commit.context("the last commit could not be written; none of its events was acknowledged")??;
         OptionFuture::from(self.pipeline.store.shared().map(|store| store.leave())).await.transpose()?;
+        if let Err(error) = self.pipeline.close_store().await {
+            tracing::warn!(
+                "the store is not closed as one file: {error:#}. Nothing is lost, but copy its whole folder"
+            );
+        }
         tracing::info!("stopped");
         Ok(())
     }

@@ -225,3 +225,46 @@ async fn the_dedup_window_waits_for_a_queue_that_is_down_but_not_for_ever() {
     until("the uid is forgotten", async || rig.publish([event.clone()]).await["accepted"] == 1).await;
     assert!(began.elapsed() > Duration::from_secs(7), "it was forgotten after {:?}", began.elapsed());
 }
+
+#[tokio::test]
+async fn a_clean_stop_leaves_the_whole_store_in_one_file() {
+    let rig = sqlite().plugin("counter", "counter", "").start().await;
+    rig.cli(&["plugins", "pause", "counter"]).await.ok();
+    rig.publish(rounds(100, 0, 200)).await;
+    rig.stop().await;
+    assert!(!rig.path("data/andon.db-wal").exists());
+
+    fs::rename(rig.path("data"), rig.path("old")).unwrap();
+    fs::create_dir(rig.path("data")).unwrap();
+    fs::copy(rig.path("old/andon.db"), rig.path("data/andon.db")).unwrap();
+    rig.start().await;
+    rig.cli(&["plugins", "resume", "counter"]).await.ok();
+    rig.expect_counts("counter", 100, 200).await;
+}
+
+#[tokio::test]
+async fn a_damaged_store_is_refused_and_left_as_it_is() {
+    let rig = sqlite().plugin("counter", "counter", "").start().await;
+    rig.publish(rounds(100, 0, 1)).await;
+    rig.stop().await;
+    let (file, log) = (rig.path("data/andon.db"), rig.path("data/andon.db-wal"));
+    let whole = fs::read(&file).unwrap();
+    // This is what a copy holds when all the rest was still in the write-ahead log.
+    let blank = rig.path("blank.db");
+    rusqlite::Connection::open(&blank).unwrap().pragma_update(None, "journal_mode", "wal").unwrap();
+
+    for damaged in [Vec::new(), fs::read(blank).unwrap(), whole[..whole.len() / 2].to_vec(), vec![7; 20_000]] {
+        let _ = fs::remove_file(&log);
+        fs::write(&file, &damaged).unwrap();
+        assert_has(&rig.cli(&["run"]).await.error(), "cannot open the store in data: it is damaged");
+        assert!(fs::read(&file).unwrap() == damaged, "the file was changed");
+    }
+    fs::remove_file(&file).unwrap();
+    fs::write(&log, "the latest commits").unwrap();
+    assert_has(&rig.cli(&["run"]).await.error(), "andon.db-wal is there, but andon.db is not");
+
+    fs::remove_file(&log).unwrap();
+    fs::write(&file, whole).unwrap();
+    rig.start().await;
+    rig.expect_counts("counter", 100, 1).await;
+}

@@ -33,7 +33,7 @@ use tokio::sync::{Mutex, Notify, oneshot, watch};
 pub use self::batch::{Arrival, Batch, REPLAY_IN_META, Receipt, Route};
 pub use self::switches::Switches;
 pub use self::waiter::{CallResult, Watch, Went};
-use self::{cut::Cut, sequencer::Sequencer, waiter::Asks};
+use self::{sequencer::Sequencer, waiter::Asks, writer::WriterCommand};
 use crate::{
     config::Config,
     dispatch::{Health, Report, Runner, Shared, Wiring},
@@ -95,6 +95,7 @@ struct Signals {
 pub struct Pipeline {
     pub store: Store,
     messages: mpsc::Sender<Message>,
+    to_writer: mpsc::Sender<WriterCommand>,
     signals: Arc<Signals>,
     shared: Shared,
     opening_seq: AtomicU64,
@@ -117,7 +118,8 @@ impl Pipeline {
             stalls: Stalls::of_host(store.shared().map(|store| store.name.clone())),
         });
         let (messages, inbox) = mpsc::channel();
-        let (cuts, to_write) = mpsc::channel::<Cut>();
+        let (to_writer, to_write) = mpsc::channel();
+        let cuts = to_writer.clone();
         let (commit_number, opening_seq) = writer.position();
 
         let dedup_window = config.borrow().retention.dedup.0;
@@ -129,6 +131,7 @@ impl Pipeline {
         Ok(Arc::new(Self {
             store,
             messages,
+            to_writer,
             signals,
             shared,
             opening_seq: opening_seq.into(),
@@ -142,6 +145,13 @@ impl Pipeline {
         let (reply, receipt) = oneshot::channel();
         self.send(Message::Batch(batch, reply));
         futures_util::FutureExt::map(receipt, |receipt| receipt.context("the host is stopping"))
+    }
+
+    /// Call it after the last commit.
+    pub async fn close_store(&self) -> Result<()> {
+        let (reply, closed) = oneshot::channel();
+        let _ = self.to_writer.send(WriterCommand::Close(reply));
+        closed.await?
     }
 
     /// Starts a runner, which gets no jobs until it is subscribed.

@@ -9,7 +9,7 @@ use std::{
 use foldhash::HashMap;
 use tokio::sync::{oneshot, watch};
 
-use super::{DEDUP_STALL, Listeners, Message, Receipt, Signals, cut::Cut, waiter::Update};
+use super::{DEDUP_STALL, Listeners, Message, Receipt, Signals, waiter::Update, writer::WriterCommand};
 use crate::{
     config::Config,
     dispatch::{Outcome, Report, Runner},
@@ -105,7 +105,7 @@ impl Sequencer {
     }
 
     /// A commit is cut as soon as the last one is written, if anyone is waiting for it.
-    pub(super) fn run(mut self, inbox: &mpsc::Receiver<Message>, cuts: &mpsc::Sender<Cut>) {
+    pub(super) fn run(mut self, inbox: &mpsc::Receiver<Message>, writer: &mpsc::Sender<WriterCommand>) {
         const MESSAGES_A_TURN: usize = 256;
         let (mut writing, mut last_cut, mut put_off) = (false, Instant::now(), None);
         loop {
@@ -128,7 +128,8 @@ impl Sequencer {
                 && put_off.is_none()
                 && let Some(cut) = self.cut()
             {
-                (writing, last_cut) = (cuts.send(cut).is_ok(), Instant::now());
+                writing = writer.send(WriterCommand::Write(Box::new(cut))).is_ok();
+                last_cut = Instant::now();
             }
         }
     }

@@ -8,7 +8,8 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::Error;
+use anyhow::{Error, Result};
+use tokio::sync::oneshot;
 
 use super::{Gate, Message, Signals, cut::Cut, dedup_clock::DedupClock};
 use crate::store::{Change, Writer};
@@ -17,6 +18,12 @@ const TIDY_EVERY: Duration = Duration::from_millis(100);
 const RETRY_EVERY: Duration = Duration::from_millis(250);
 /// A shut gate stays shut this long, so that a store at its limit does not flap.
 const SHUT_AT_LEAST: Duration = Duration::from_secs(1);
+
+pub(super) enum WriterCommand {
+    Write(Box<Cut>),
+    /// Closes the store. Nothing is committed, and so nothing is acknowledged, after it.
+    Close(oneshot::Sender<Result<()>>),
+}
 
 pub(super) struct Scribe {
     writer: Box<dyn Writer>,
@@ -38,10 +45,14 @@ impl Scribe {
         Self { writer, signals, sequencer, dedup_clock, next_tidy: Instant::now(), shut_at: Instant::now() }
     }
 
-    pub(super) fn run(mut self, cuts: &mpsc::Receiver<Cut>) {
+    pub(super) fn run(mut self, commands: &mpsc::Receiver<WriterCommand>) {
         loop {
-            match cuts.recv_timeout(self.next_tidy - Instant::now()) {
-                Ok(cut) => self.write(cut),
+            match commands.recv_timeout(self.next_tidy - Instant::now()) {
+                Ok(WriterCommand::Write(cut)) => self.write(*cut),
+                Ok(WriterCommand::Close(reply)) => {
+                    let _ = reply.send(self.writer.close());
+                    return;
+                }
                 Err(mpsc::RecvTimeoutError::Timeout) => {}
                 Err(mpsc::RecvTimeoutError::Disconnected) => return,
             }

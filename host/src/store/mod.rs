@@ -65,6 +65,11 @@ pub trait Writer: Send {
     /// Returns whether there is more to prune. `window_moves` says whether time counts towards the dedup window.
     fn tidy(&mut self, window_moves: bool) -> Result<bool>;
 
+    /// After the last commit. Leaves the store in the form that is simplest to copy.
+    fn close(self: Box<Self>) -> Result<()> {
+        Ok(())
+    }
+
     /// Why the store has no room for new events, if it has none.
     fn lack_of_room(&self) -> Result<Option<String>> {
         Ok(None)

@@ -10,23 +10,32 @@ use rusqlite::Connection;
 
 const PAUSE: Duration = Duration::from_millis(20);
 
-pub(super) struct Checkpointer(mpsc::SyncSender<()>);
+pub(super) struct Checkpointer {
+    prompt: mpsc::SyncSender<()>,
+    thread: thread::JoinHandle<()>,
+}
 
 impl Checkpointer {
     pub(super) fn start(file: &Path) -> Result<Self> {
         let (db, (prompt, prompts)) = (Connection::open(file)?, mpsc::sync_channel(1));
         db.execute_batch("PRAGMA synchronous = FULL; PRAGMA checkpoint_fullfsync = ON;")?;
-        thread::Builder::new().name("andon-checkpoint".into()).spawn(move || {
+        let thread = thread::Builder::new().name("andon-checkpoint".into()).spawn(move || {
             for () in prompts {
                 thread::sleep(PAUSE);
                 // If it fails, the log keeps everything, and the writer meets the same fault and reports it.
                 let _ = db.query_one("PRAGMA wal_checkpoint(PASSIVE)", [], |_| Ok(()));
             }
         })?;
-        Ok(Self(prompt))
+        Ok(Self { prompt, thread })
     }
 
     pub(super) fn prompt(&self) {
-        let _ = self.0.try_send(());
+        let _ = self.prompt.try_send(());
+    }
+
+    /// Returns once its connection is closed.
+    pub(super) fn stop(self) {
+        drop(self.prompt);
+        let _ = self.thread.join();
     }
 }

@@ -5,6 +5,7 @@ mod cells;
 mod checkpoint;
 mod dead;
 mod export;
+mod file;
 mod filter;
 mod read;
 mod schema;
@@ -70,10 +71,11 @@ impl Sqlite {
             locked => locked?,
         }
 
-        let mut db = Connection::open(folder.join(FILE))?;
+        file::create_if_missing(folder)?;
+        let mut db = file::open_checked(folder)?;
         db.set_prepared_statement_cache_capacity(64);
         db.execute_batch(
-            "PRAGMA page_size = 8192; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;
+            "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;
              PRAGMA cache_size = -16384; PRAGMA journal_size_limit = 67108864; PRAGMA temp_store = MEMORY;
              PRAGMA wal_autocheckpoint = 4000; PRAGMA foreign_keys = ON;",
         )?;
@@ -129,6 +131,10 @@ impl Writer for SqliteWriter {
 
     fn tidy(&mut self, window_moves: bool) -> Result<bool> {
         self.prune(window_moves)
+    }
+
+    fn close(self: Box<Self>) -> Result<()> {
+        self.close_file()
     }
 
     fn lack_of_room(&self) -> Result<Option<String>> {
