@@ -2,6 +2,24 @@
 groups:
   - name: andon
     rules:
+      # A process that is gone reports nothing, so no rule on its own metrics can fire. A target counts as Andon's
+      # if its job is named so, or if it has reported as Andon in the last week.
+      - alert: AndonDown
+        expr: up{job=~"(?i).*andon.*"} == 0 or (up == 0 and on (job, instance) last_over_time(andon_ready[7d]))
+        for: 1m
+        labels: {severity: critical}
+        annotations: {summary: "{{ $labels.instance }} does not answer"}
+      # Service discovery drops a target that has gone, and its `up` with it.
+      - alert: AndonAbsent
+        expr: absent(andon_ready)
+        for: 5m
+        labels: {severity: critical}
+        annotations: {summary: "no Andon host reports any metrics"}
+      - alert: AndonStalled
+        expr: andon_stalled == 1
+        for: 2m
+        labels: {severity: critical}
+        annotations: {summary: "{{ $labels.what }} keeps failing on {{ $labels.instance }}"}
       - alert: AndonNotReady
         expr: andon_ready == 0
         for: 1m

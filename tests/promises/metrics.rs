@@ -35,7 +35,8 @@ async fn metrics_count_by_plugin_queue_and_outcome_and_promtool_takes_them_and_t
     desk.run("promtool check metrics < page; promtool check rules $REPOSITORY/deploy/prometheus-rules.yml").await.ok();
     let rules = read_source("deploy/prometheus-rules.yml");
     for name in rules.split(|c: char| !c.is_alphanumeric() && c != '_').filter(|word| word.starts_with("andon_")) {
-        assert_has(&page, &format!("\n{name}"));
+        let is_on_page = page.contains(&format!("\n{name}")) || page.contains(&format!("# TYPE {name} "));
+        assert!(is_on_page, "the rules use {name}, which is not in:\n{page}");
     }
 
     // Tenants, keys and event IDs are the producers' to choose, and so add no series.
@@ -43,6 +44,22 @@ async fn metrics_count_by_plugin_queue_and_outcome_and_promtool_takes_them_and_t
         .await;
     rig.until_plugin("puppet", "done", 151).await;
     assert_eq!(scrape().await.lines().count(), page.lines().count());
+}
+
+#[tokio::test]
+async fn a_rule_fires_when_the_process_is_gone_and_when_a_loop_has_stalled() {
+    let script = "cp $REPOSITORY/deploy/prometheus-rules.yml $REPOSITORY/tests/cases/rule-tests.yml .
+                  promtool test rules rule-tests.yml";
+    Desk::default().run(script).await.ok();
+}
+
+#[test]
+fn the_systemd_unit_never_gives_up() {
+    let unit = read_source("deploy/andon.service");
+    // systemd ignores the limit in any section but the first.
+    let (unit_section, service_section) = unit.split_once("\n[Service]\n").unwrap();
+    assert_has(unit_section, "\nStartLimitIntervalSec=0\n");
+    assert_has(service_section, "\nRestart=always\n");
 }
 
 #[tokio::test]
