@@ -194,7 +194,14 @@ export class Context {
   setting(name, fallback) {
     const text = this.#imports.host.setting(name);
     const isText = fallback === undefined || typeof fallback === "string";
-    return /** @type {T} */ (text === undefined ? fallback : isText ? text : parse(text));
+    if (text === undefined || isText) return /** @type {T} */ (text ?? fallback);
+    try {
+      return parse(text);
+    } catch {
+      // The parser's own message may quote the text, which may be a secret.
+      const why = `it is not JSON, and its default is of type ${typeof fallback}`;
+      throw new Retry(`the setting "${name}" does not fit: ${why}`);
+    }
   }
 
   /**

@@ -6,7 +6,7 @@ use serde::{Serialize, de::DeserializeOwned};
 
 use crate::{
     Alert, AlertReport, EventId, Level, LogLevel, OrReject, Outgoing, Result, data::decode, defer, imports,
-    wit::andon::plugin::types::Event,
+    misfit::Misfit, wit::andon::plugin::types::Event,
 };
 
 /// State, timers, emits and alerts belong to the event's tenant and key, and are kept only if the handler succeeds.
@@ -67,7 +67,7 @@ impl Context {
 impl Context {
     pub fn get<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
         let value = imports::state::get(name).map(|json| decode(&json)).transpose();
-        Ok(value.map_err(|error| format!("the state {name:?} does not fit: {error}"))?)
+        Ok(value.map_err(|error| format!("the state {name:?} does not fit: {}", error.without_value()))?)
     }
 
     pub fn set(&mut self, name: &str, value: &impl Serialize) -> Result {
@@ -161,6 +161,8 @@ impl Context {
 /// The host.
 impl Context {
     /// A value from this plugin's settings, which the event's tenant may override.
+    ///
+    /// An error names the setting and the type that was expected, and never the value.
     pub fn setting<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
         setting(name)
     }
@@ -188,12 +190,16 @@ impl Context {
 
 /// A setting outside a handler, such as to choose what [`handlers!`](crate::handlers) subscribes to.
 pub fn setting<T: DeserializeOwned>(name: &str) -> Result<Option<T>> {
-    // A string comes as it is, and anything else as JSON.
-    let read = |text: String| serde_json::from_value(text.as_str().into()).or_else(|_| decode(text.as_bytes()));
-    Ok(imports::host::setting(name)
-        .map(read)
-        .transpose()
-        .map_err(|error| format!("the setting {name:?} does not fit: {error}"))?)
+    let value = imports::host::setting(name).map(|text| decode_setting(&text)).transpose();
+    Ok(value.map_err(|error| format!("the setting {name:?} does not fit: {}", error.without_value()))?)
+}
+
+/// A string comes as it is, and anything else as JSON.
+fn decode_setting<T: DeserializeOwned>(text: &str) -> std::result::Result<T, Misfit> {
+    serde_json::from_value(text.into()).or_else(|as_string| match decode(text.as_bytes()) {
+        Err(Misfit::NotJson(_)) => Err(Misfit::wrong_shape(&as_string, "")),
+        as_json => as_json,
+    })
 }
 
 pub(crate) fn millis(duration: Duration) -> u64 {

@@ -9,23 +9,19 @@ use serde::{
 };
 use serde_json::{Error, de::SliceRead, value::RawValue};
 
+use crate::misfit::Misfit;
+
 /// Past this, a float may stand for more than one whole number.
 const MAX_EXACT: f64 = (1_u64 << 53) as f64;
 
 /// An error names the path of the field at fault.
-pub(crate) fn decode<T: DeserializeOwned>(json: &[u8]) -> Result<T, String> {
+pub(crate) fn decode<T: DeserializeOwned>(json: &[u8]) -> Result<T, Misfit> {
     // Leniency is slow, so it is kept for what does not fit as it is.
     serde_json::from_slice(json).or_else(|_| {
-        let (whole, path) = (serde_json::from_slice(json).map_err(|error| error.to_string())?, Cell::default());
-        T::deserialize(Lenient::of(whole, &path)).map_err(|error| describe(&error, &path.take()))
+        let whole = serde_json::from_slice(json).map_err(Misfit::NotJson)?;
+        let path = Cell::default();
+        T::deserialize(Lenient::of(whole, &path)).map_err(|error| Misfit::wrong_shape(&error, &path.take()))
     })
-}
-
-/// Without serde_json's line and column, which are those within the last value.
-fn describe(error: &Error, path: &str) -> String {
-    let (text, place) = (error.to_string(), format!(" at line {} column {}", error.line(), error.column()));
-    let why = text.strip_suffix(&place).unwrap_or(&text);
-    if path.is_empty() { why.to_owned() } else { format!("{}: {why}", path.strip_prefix('.').unwrap_or(path)) }
 }
 
 /// One value. An error adds each step to `path` on its way out.
@@ -196,7 +192,7 @@ mod tests {
     #[test]
     fn no_number_is_guessed_or_rounded() {
         for text in ["1.5", r#""1,5""#, r#""007""#, r#""""#, r#""NaN""#, "9007199254740993.0", "true", "null"] {
-            let error = decode::<Vec<i64>>(format!(r#"["1", {text}]"#).as_bytes()).unwrap_err();
+            let error = decode::<Vec<i64>>(format!(r#"["1", {text}]"#).as_bytes()).unwrap_err().to_string();
             assert!(error.starts_with("[1]: invalid type") && error.ends_with("expected i64"), "{text}: {error}");
         }
     }

@@ -42,7 +42,7 @@ impl Response {
         self.headers.iter().find(|(have, _)| have.eq_ignore_ascii_case(name)).map(|(_, value)| value.as_str())
     }
 
-    /// Asks for a retry unless the status is 2xx.
+    /// Asks for a retry unless the status is 2xx. A redirect that was not followed is no success.
     pub fn success(self) -> Result<Self> {
         if (200..300).contains(&self.status) {
             Ok(self)
@@ -52,12 +52,14 @@ impl Response {
     }
 
     pub fn json<T: DeserializeOwned>(&self) -> Result<T> {
-        Ok(decode(&self.body).map_err(|error| format!("the response does not fit: {error}"))?)
+        Ok(decode(&self.body).map_err(|error| format!("the response does not fit: {}", error.without_value()))?)
     }
 }
 
 impl Context {
     /// Any answer is `Ok`, whatever its status. No answer, or an origin that is not allowed, asks for a retry.
+    ///
+    /// A redirect that would turn the request into a GET, such as a 302 to a POST, is returned and not followed.
     pub fn http(&mut self, request: Request) -> Result<Response> {
         imports::http::send(&request).or_else(|(Error::Denied(reason) | Error::Failed(reason))| retry(reason))
     }

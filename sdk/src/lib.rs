@@ -27,6 +27,7 @@ mod data;
 mod error;
 pub mod http;
 mod mail;
+mod misfit;
 mod outgoing;
 mod plugin;
 pub mod redis;

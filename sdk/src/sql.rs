@@ -74,7 +74,7 @@ impl Database<'_> {
 }
 
 fn read<T: DeserializeOwned>(json: &str) -> Result<T> {
-    Ok(decode(json.as_bytes()).map_err(|error| format!("the row does not fit: {error}"))?)
+    Ok(decode(json.as_bytes()).map_err(|error| format!("the row does not fit: {}", error.without_value()))?)
 }
 
 impl Value {

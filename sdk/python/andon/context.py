@@ -121,7 +121,14 @@ class Context(ABC):
         text = self._setting(name)
         if text is None:
             return default
-        return text if default is None or isinstance(default, str) else json.loads(text)
+        if default is None or isinstance(default, str):
+            return text
+        try:
+            return json.loads(text)
+        except ValueError:
+            # The parser's error holds the text, which may be a secret.
+            why = f"it is not JSON, and its default is of type {type(default).__name__}"
+            raise Retry(f'the setting "{name}" does not fit: {why}') from None
 
     def http(
         self,

@@ -280,4 +280,36 @@ mod tests {
         let mut host = Host::new(Plugin::new("1").on(Module(1), read)).setting("pin", "42").setting("list", [1, 2]);
         assert_eq!(host.send(EventId::new(1, 1), "k", ()).state("read"), Some(json!(["42", 42, [1, 2]])));
     }
+
+    #[test]
+    fn a_setting_that_does_not_fit_is_named_and_not_quoted() {
+        #[derive(serde::Deserialize)]
+        #[serde(try_from = "String")]
+        struct Picky;
+
+        impl TryFrom<String> for Picky {
+            type Error = String;
+
+            fn try_from(text: String) -> std::result::Result<Self, String> {
+                Err(format!("{text} will not do"))
+            }
+        }
+
+        fn error<T: serde::de::DeserializeOwned + 'static>(value: Value) -> String {
+            let read = |(): (), cx: &mut Context| cx.set("error", &format!("{:?}", cx.setting::<T>("key").map(drop)));
+            let mut host = Host::new(Plugin::new("1").on(Module(1), read)).setting("key", value);
+            host.send(EventId::new(1, 1), "k", ()).state("error").unwrap()
+        }
+
+        for (error, cause) in [
+            (error::<u32>(json!("s3cr3t\", expected s3cr3t")), "invalid type: string, expected u32"),
+            (error::<u8>(json!(31337)), "invalid value: integer, expected u8"),
+            (error::<Vec<u8>>(json!([1, "s3cr3t"])), "[1]: invalid type: string, expected u8"),
+            (error::<crate::Level>(json!("s3cr3t")), "unknown variant, expected one of"),
+            (error::<Picky>(json!("s3cr3t")), "its type does not accept the value"),
+        ] {
+            assert!(error.contains(&format!("does not fit: {cause}")), "{error}");
+            assert!(!error.contains("s3cr3t") && !error.contains("31337"), "{error}");
+        }
+    }
 }

@@ -45,6 +45,20 @@ async fn a_handler_that_would_never_run_is_an_error() {
 }
 
 #[tokio::test]
+async fn python_and_javascript_name_a_setting_of_the_wrong_type_and_do_not_quote_it() {
+    let python = r#"python -c 'import os; from andon.testing import deliver
+deliver(lambda _, cx: cx.setting("limit", 200), "k", None, settings={"limit": os.environ["PW"]})'"#;
+    let js = r#"node --input-type=module -e 'import { deliver } from "./andon/testing.js";
+deliver((cx) => cx.setting("limit", 200), "k", null, { settings: { limit: process.env.PW } })'"#;
+    for (language, script) in [("python", python), ("js", js)] {
+        let script = format!("andon new p --lang {language}; cd p; PW=s3cr3t {script}");
+        let printed = Desk::default().run(&script).await.error();
+        assert!(!printed.contains("s3cr3t"), "{printed}");
+        assert_has(&printed, "the setting \"limit\" does not fit: it is not JSON");
+    }
+}
+
+#[tokio::test]
 async fn completions_complete_a_verb() {
     let script = "source <(andon completions bash); COMP_WORDS=(andon dead rep); COMP_CWORD=2
                   _andon andon rep dead; echo ${COMPREPLY[@]}";
