@@ -7,8 +7,8 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use anyhow::{Context, Result};
-use reqwest::{Client, header::HeaderMap};
+use anyhow::{Result, ensure};
+use reqwest::{Client, StatusCode, Url, redirect};
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
 
@@ -86,8 +86,19 @@ impl Span {
 /// Does nothing unless the config names a collector.
 pub fn export(telemetry: &Telemetry, service: &str) -> Result<()> {
     let Some(url) = telemetry.traces_url()? else { return Ok(()) };
-    let headers = HeaderMap::try_from(&telemetry.headers).context("telemetry.headers")?;
-    let client = Client::builder().default_headers(headers).timeout(ANSWER_WITHIN).build()?;
+    // Any other redirect turns the POST into a GET, whose answer would pass for the collector's.
+    let redirects = redirect::Policy::custom(|attempt| match attempt.status() {
+        StatusCode::TEMPORARY_REDIRECT | StatusCode::PERMANENT_REDIRECT => {
+            redirect::Policy::default().redirect(attempt)
+        }
+        _ => attempt.stop(),
+    });
+    let client = Client::builder()
+        .default_headers(telemetry.headers()?)
+        .redirect(redirects)
+        .referer(false)
+        .timeout(ANSWER_WITHIN)
+        .build()?;
     let (spans, mut ended) = mpsc::channel(QUEUED_SPANS);
     EXPORTER.get_or_init(|| Exporter { sample: telemetry.sample, spans });
 
@@ -98,17 +109,23 @@ pub fn export(telemetry: &Telemetry, service: &str) -> Result<()> {
         while ended.recv_many(&mut batch, SPANS_A_REQUEST).await > 0 {
             let spans: Vec<_> = batch.drain(..).map(Ended::into_json).collect();
             let body = json!({ "resourceSpans": [{ "resource": resource, "scopeSpans": [{ "scope": scope, "spans": spans }] }] });
-            let sent = client.post(url.clone()).json(&body).send().await.and_then(reqwest::Response::error_for_status);
-            if let Err(error) = sent.map_err(reqwest::Error::without_url)
+            if let Err(error) = post(&client, &url, &body).await
                 && log.allows()
             {
-                tracing::warn!("the collector did not take spans: {:#}; they are dropped", anyhow::Error::from(error));
+                tracing::warn!("the collector did not take spans: {error:#}; they are dropped");
             }
             if ended.len() < SPANS_A_REQUEST {
                 tokio::time::sleep(GATHER_FOR).await;
             }
         }
     });
+    Ok(())
+}
+
+/// The URL may hold a key, so no error gives it.
+async fn post(client: &Client, url: &Url, body: &Value) -> Result<()> {
+    let response = client.post(url.clone()).json(body).send().await.map_err(reqwest::Error::without_url)?;
+    ensure!(response.status().is_success(), "it answered {}", response.status());
     Ok(())
 }
 

@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use anyhow::{Result, ensure};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{
     Options,
@@ -11,10 +11,14 @@ use super::{
 };
 use crate::{
     broker::Broker,
+    config::Config,
+    event::now_ms,
     printable::Printable,
     reload::{Folder, load_file},
     sandbox::Sandbox,
 };
+
+const TICKS_SHOWN: usize = 5;
 
 pub(super) async fn run(options: &Options) -> Result<()> {
     let config = options.source().load()?;
@@ -44,12 +48,34 @@ pub(super) async fn run(options: &Options) -> Result<()> {
     }
 
     if options.json {
-        print(json!({ "ok": refused == 0, "plugins": items }))?;
+        print(json!({ "ok": refused == 0, "plugins": items, "schedules": schedules_as_json(&config) }))?;
     } else if rows.is_empty() {
         print(format_args!("the config is ok, and {} holds no plugins", config.plugins_dir.display()))?;
     } else {
         print_rows(rows)?;
     }
+    if !options.json {
+        print_schedules(&config)?;
+    }
     ensure!(refused == 0, "{refused} of {} plugins would be refused", items.len());
+    Ok(())
+}
+
+fn schedules_as_json(config: &Config) -> Value {
+    let schedules = config.schedules.iter().map(|(name, schedule)| {
+        let ticks = schedule.ticks_after(now_ms()).take(TICKS_SHOWN);
+        let next: Vec<_> = ticks.map(|tick| tick.strftime("%Y-%m-%dT%H:%M:%S%:z").to_string()).collect();
+        json!({ "name": name, "next": next })
+    });
+    schedules.collect()
+}
+
+fn print_schedules(config: &Config) -> Result<()> {
+    for (name, schedule) in &config.schedules {
+        print(format_args!("\nthe schedule {} ({}) ticks next at", Printable(name), Printable(&schedule.when)))?;
+        for tick in schedule.ticks_after(now_ms()).take(TICKS_SHOWN) {
+            print(tick.strftime("  %a %Y-%m-%d %H:%M:%S %:z"))?;
+        }
+    }
     Ok(())
 }

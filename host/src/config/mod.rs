@@ -1,11 +1,15 @@
 //! `andon.toml`. Every key is optional, and an unknown key is an error.
 
+mod cache_folder;
+mod cron;
 mod parse;
 mod plugin;
+mod redact;
 mod schedule;
 mod servers;
 mod telemetry;
 mod units;
+mod variables;
 
 use std::{
     collections::BTreeMap,
@@ -37,7 +41,7 @@ pub struct Config {
     pub listen: SocketAddr,
     pub plugins_dir: PathBuf,
     pub store: StorePlace,
-    /// The store's folder, or beside a shared store one for compiled code alone.
+    /// The store's folder. With a shared store, the folder that the default store would have.
     pub data_dir: PathBuf,
     pub tokens: Option<Tokens>,
     pub limits: Limits,
@@ -176,7 +180,9 @@ impl Source {
 
     pub fn parse(&self, bytes: &[u8]) -> Result<Config> {
         let folder = self.path().parent().unwrap_or(Path::new(""));
-        let config = parse::toml(bytes).and_then(|file| Config::new(file, folder));
+        let config = parse::toml(bytes).and_then(|(file, substitutions)| {
+            Config::new(file, folder).map_err(|error| substitutions.hide_in_error(&error))
+        });
         config.with_context(|| self.path().display().to_string())
     }
 
@@ -189,11 +195,10 @@ impl Config {
     fn new(mut file: File, folder: &Path) -> Result<Self> {
         let address = file.listen.as_deref().unwrap_or("127.0.0.1:7070");
         let listen = address.to_socket_addrs().ok().and_then(|found| found.min_by_key(SocketAddr::is_ipv6));
-        let listen =
-            listen.with_context(|| format!("listen = {address:?} is not an address such as 127.0.0.1:7070"))?;
+        let listen = listen.context("listen is not an address such as 127.0.0.1:7070")?;
         ensure!(
             listen.ip().is_loopback() || file.tokens.is_some(),
-            "listen = {address:?} is not loopback, so set tokens.publish and tokens.admin"
+            "listen is not loopback, so set tokens.publish and tokens.admin"
         );
         if let Some(Tokens { publish, admin }) = &file.tokens {
             ensure!(!publish.is_empty() && !admin.is_empty(), "a token cannot be empty");
@@ -215,7 +220,9 @@ impl Config {
         ensure!(event <= request, "limits.event is larger than limits.request");
         ensure!(request <= ByteSize::mib(256), "limits.request can be 256 MiB at most");
 
-        file.telemetry.traces_url()?;
+        if file.telemetry.traces_url()?.is_some() {
+            file.telemetry.headers()?;
+        }
 
         let mut catalogue = Catalogue::new(file.modules)?;
         if let Some(broker) = &mut file.broker {
@@ -233,7 +240,7 @@ impl Config {
         for (name, plugin) in &mut file.plugins {
             plugin.grant(&file.sql, &file.redis).with_context(|| format!("plugins.{name}"))?;
         }
-        let recheck = file.alerts.recheck.as_ref().map(|id| catalogue.resolve(&units::text_of(id)));
+        let recheck = file.alerts.recheck.as_ref().map(|id| units::event_id(id, &catalogue));
         catalogue.recheck = Some(recheck.transpose().context("alerts.recheck")?.unwrap_or(DEFAULT_RECHECK));
         let schedule = |(name, written): (Name, _)| {
             ensure!(name.len() <= 100, "a schedule's name may have 100 bytes");

@@ -1,59 +1,77 @@
 //! From a file's bytes to its values, with `${NAME}` read from the environment.
 //!
-//! An error gives the line but never quotes it, since a line may hold a secret.
+//! An error gives the line, the key and the cause. It never quotes the line or the value, which may hold a secret.
 
-use std::{env, ops::Range};
-
-use anyhow::{Context, Error, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use serde::de::DeserializeOwned;
 use toml::{
     Spanned,
     de::{DeTable, DeValue, Deserializer},
 };
 
-pub(super) fn toml<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
+use super::{
+    redact::{Substitutions, without_value},
+    variables::expand,
+};
+
+/// Also returns what came from the environment, for the caller to keep out of its own errors.
+pub(super) fn toml<T: DeserializeOwned>(bytes: &[u8]) -> Result<(T, Substitutions)> {
     let (text, charset, malformed) = encoding_rs::UTF_8.decode(bytes);
-    let place =
-        |span: Range<usize>| format!("line {}", 1 + text.bytes().take(span.start).filter(|&b| b == b'\n').count());
-    let located = |error: toml::de::Error| match error.span() {
-        Some(span) => anyhow!("{}: {}", place(span), error.message()),
-        None => anyhow!("{}", error.message()),
-    };
     let broken = text.find(char::REPLACEMENT_CHARACTER).unwrap_or_default();
-    ensure!(!malformed, "{}: not valid {}; save the file as UTF-8", place(broken..broken), charset.name());
+    ensure!(!malformed, "{}: not valid {}; save the file as UTF-8", line_at(&text, broken), charset.name());
 
-    let mut table = DeTable::parse(&text).map_err(located)?;
-    for (_, value) in table.get_mut().iter_mut() {
-        expand_all(value).map_err(|(span, error)| error.context(place(span)))?;
+    let located = |error: &toml::de::Error, message: &str| match error.span() {
+        Some(span) => anyhow!("{}: {message}", line_at(&text, span.start)),
+        None => anyhow!("{message}"),
+    };
+    let mut table = DeTable::parse(&text).map_err(|error| located(&error, error.message()))?;
+
+    let mut expander = Expander { text: &text, substitutions: Substitutions::default() };
+    for (key, value) in table.get_mut().iter_mut() {
+        expander.expand_all(key.get_ref(), value)?;
     }
-    T::deserialize(Deserializer::from(table)).map_err(located)
+    let substitutions = expander.substitutions;
+
+    let values = serde_path_to_error::deserialize(Deserializer::from(table)).map_err(|error| {
+        let cause = substitutions.hide_in(&without_value(error.inner().message()));
+        located(error.inner(), &format!("{}: {cause}", error.path()))
+    })?;
+    Ok((values, substitutions))
 }
 
-/// Expands inside parsed strings, so that whatever a variable holds stays text.
-fn expand_all(value: &mut Spanned<DeValue>) -> Result<(), (Range<usize>, Error)> {
-    let span = value.span();
-    match value.get_mut() {
-        DeValue::String(text) => *text = expand(text).map_err(|error| (span, error))?.into(),
-        DeValue::Array(items) => items.iter_mut().try_for_each(expand_all)?,
-        DeValue::Table(table) => table.iter_mut().try_for_each(|(_, value)| expand_all(value))?,
-        _ => {}
-    }
-    Ok(())
+fn line_at(text: &str, offset: usize) -> String {
+    let line_breaks = text.bytes().take(offset).filter(|&byte| byte == b'\n').count();
+    format!("line {}", line_breaks + 1)
 }
 
-fn expand(mut text: &str) -> Result<String> {
-    let mut expanded = String::new();
-    while let Some((before, rest)) = text.split_once("${") {
-        if let Some(before) = before.strip_suffix('$') {
-            expanded.extend([before, "${"]);
-            text = rest;
-            continue;
+/// Expands variables inside parsed strings, so that whatever a variable holds stays text.
+struct Expander<'a> {
+    /// The whole file, for line numbers.
+    text: &'a str,
+    substitutions: Substitutions,
+}
+
+impl Expander<'_> {
+    fn expand_all(&mut self, path: &str, value: &mut Spanned<DeValue>) -> Result<()> {
+        let offset = value.span().start;
+        match value.get_mut() {
+            DeValue::String(text) => {
+                let expanded = expand(text).with_context(|| format!("{}: {path}", line_at(self.text, offset)))?;
+                self.substitutions.record(text, &expanded);
+                *text = expanded.into();
+            }
+            DeValue::Array(items) => {
+                for item in items.iter_mut() {
+                    self.expand_all(path, item)?;
+                }
+            }
+            DeValue::Table(table) => {
+                for (key, value) in table.iter_mut() {
+                    self.expand_all(&format!("{path}.{}", key.get_ref()), value)?;
+                }
+            }
+            _ => {}
         }
-        let (name, after) =
-            rest.split_once('}').context("${ has no closing }; write $${ for the characters themselves")?;
-        let value = env::var(name).ok().with_context(|| format!("the environment variable {name} is not set"))?;
-        expanded.extend([before, &value]);
-        text = after;
+        Ok(())
     }
-    Ok(expanded + text)
 }

@@ -105,6 +105,8 @@ impl TryFrom<String> for Origin {
     fn try_from(text: String) -> Result<Self> {
         let url = Url::parse(&text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
         let url = url.context("allow_http takes origins such as \"https://search.example.com\"")?;
+        // In a URL with a login, what looks like the origin may be the user and the start of the password.
+        ensure!(!text.contains('@'), "allow_http grants whole origins, with no user or password");
         let origin = url.origin().ascii_serialization();
         ensure!(url.as_str() == format!("{origin}/"), "allow_http grants whole origins: write {origin:?}");
         ensure!(!origin.contains('*'), "allow_http takes no wildcards: list each origin");
@@ -157,9 +159,9 @@ impl PluginConfig {
         // A string may come with or without its quotes.
         let value = |text: &String| text.parse().unwrap_or_else(|_| toml::Value::String(text.clone()));
         let table: toml::Table = manifest_defaults.iter().map(|(name, text)| (name.clone(), value(text))).collect();
-        let defaults: Defaults = table
-            .try_into()
-            .map_err(|error: toml::de::Error| anyhow::anyhow!("its manifest has a bad default: {}", error.message()))?;
+        let defaults: Defaults = serde_path_to_error::deserialize(table).map_err(|error| {
+            anyhow::anyhow!("its manifest has a bad default: {}: {}", error.path(), error.inner().message())
+        })?;
 
         let suggested = defaults.concurrency.map_or(DEFAULT_CONCURRENCY, |calls| calls.get().min(DEFAULT_CONCURRENCY));
         Ok(Policy {

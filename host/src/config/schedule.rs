@@ -1,14 +1,13 @@
 //! One `[schedules.NAME]` table, and when it ticks.
 
-use anyhow::{Context, Result, anyhow};
-use croner::{
-    Cron,
-    parser::{CronParser, FixedTimeRule},
-};
+use anyhow::{Context, Result};
 use jiff::{Timestamp, tz::TimeZone};
 use serde::Deserialize;
 
-use super::units::{OneOrMany, json_of, text_of};
+use super::{
+    cron::Expression,
+    units::{OneOrMany, event_id, json_of, text_of},
+};
 use crate::event::{Catalogue, EventId, MAX_NAME_BYTES, Name, now_ms};
 
 #[derive(Deserialize)]
@@ -24,7 +23,7 @@ pub(super) struct Written {
 
 #[derive(Clone, PartialEq)]
 pub struct Schedule {
-    cron: Cron,
+    cron: Expression,
     zone: TimeZone,
     /// The expression and the zone, as written.
     pub when: String,
@@ -38,34 +37,37 @@ impl Schedule {
     pub(super) fn new(written: Written, catalogue: &Catalogue) -> Result<Self> {
         let Written { cron, zone, event, key, data, tenants } = written;
         let zone_name = zone.as_deref().unwrap_or("UTC");
-        // Spring writes `0/5`, and a job at `2,14` should not be lost to the hour that summer time skips.
-        let parser = CronParser::builder().sloppy_ranges(true).fixed_time_rule(FixedTimeRule::NoWildcard).build();
         let schedule = Self {
-            cron: parser.parse(&cron).map_err(|error| anyhow!("{cron:?} is not a cron expression: {error}"))?,
-            zone: TimeZone::get(zone_name)
-                .map_err(|_| anyhow!("{zone_name:?} is not a time zone such as \"Asia/Shanghai\""))?,
+            cron: Expression::parse(&cron).context("cron is not a cron expression")?,
+            zone: TimeZone::get(zone_name).ok().context("zone is not a time zone such as \"Asia/Shanghai\"")?,
             when: format!("{cron} {zone_name}"),
-            event: catalogue.resolve(&text_of(&event))?,
+            event: event_id(&event, catalogue).context("event")?,
             key: key.map(|key| text_of(&key).into()).filter(|key: &Name| !key.is_empty()),
             data: data.as_ref().map(json_of).unwrap_or_default().to_string(),
             tenants: tenants.map_or(vec![Name::default()], |tenants| tenants.0.into_iter().map(Name::from).collect()),
         };
         let too_long = schedule.tenants.iter().chain(&schedule.key).any(|name| name.len() > MAX_NAME_BYTES);
         anyhow::ensure!(!too_long, "a key or a tenant is longer than {MAX_NAME_BYTES} bytes");
-        schedule.next_after(now_ms()).with_context(|| format!("{cron:?} never ticks"))?;
+        schedule.next_after(now_ms()).context("cron never ticks")?;
         Ok(schedule)
     }
 
     pub fn next_after(&self, time_ms: i64) -> Option<i64> {
-        let next = self.cron.find_next_occurrence(&self.local(time_ms)?, false).ok()?;
+        let next = self.cron.after(&self.local(time_ms)?)?;
         Some(next.timestamp().as_millisecond())
     }
 
     /// The last tick that is after `after_ms`, and not after `now_ms`.
     pub fn latest(&self, after_ms: i64, now_ms: i64) -> Option<i64> {
         let first = self.next_after(after_ms).filter(|first| *first <= now_ms)?;
-        let last = self.cron.find_previous_occurrence(&self.local(now_ms)?, true).ok();
+        let last = self.cron.at_or_before(&self.local(now_ms)?);
         Some(last.map_or(first, |last| last.timestamp().as_millisecond().max(first)))
+    }
+
+    /// The ticks after `time_ms`, in the schedule's own zone.
+    pub fn ticks_after(&self, time_ms: i64) -> impl Iterator<Item = jiff::ZonedDateTime> {
+        let first = self.local(time_ms).and_then(|time| self.cron.after(&time));
+        std::iter::successors(first, |tick| self.cron.after(tick))
     }
 
     fn local(&self, time_ms: i64) -> Option<jiff::ZonedDateTime> {

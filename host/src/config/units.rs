@@ -1,11 +1,13 @@
-//! How durations, sizes, rates and lists are spelled.
+//! How durations, sizes, rates, lists and event IDs are spelled. No error quotes the value.
 
 use std::{str::FromStr, time::Duration};
 
-use anyhow::{Context, Error, Result};
+use anyhow::{Context, Error, Result, anyhow};
 use bytesize::ByteSize;
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
+
+use crate::event::{Catalogue, EventId};
 
 /// A duration such as `"200ms"`, `"5s"`, `"1h 30m"` or `"7d"`.
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
@@ -31,9 +33,7 @@ impl FromStr for Span {
         let span = text.trim().parse::<jiff::Span>().ok();
         let span = span.and_then(|span| span.to_duration(jiff::SpanRelativeTo::days_are_24_hours()).ok());
         let span = span.and_then(|span| span.try_into().ok()).map(Self);
-        span.with_context(|| {
-            format!("{text} is not a duration with a unit, such as \"200ms\", \"5s\", \"30m\" or \"7d\"")
-        })
+        span.context("expected a duration with a unit, such as \"200ms\", \"5s\", \"30m\" or \"7d\"")
     }
 }
 
@@ -49,7 +49,7 @@ impl TryFrom<toml::Value> for Span {
 pub(super) fn size<'de, D: Deserializer<'de>>(deserializer: D) -> Result<ByteSize, D::Error> {
     let text = text_of(&toml::Value::deserialize(deserializer)?);
     let size = text.parse().ok().filter(|_| text.ends_with(char::is_alphabetic));
-    size.ok_or_else(|| serde::de::Error::custom(format!("{text} is not a size with a unit, such as \"128MiB\"")))
+    size.ok_or_else(|| serde::de::Error::custom("expected a size with a unit, such as \"128MiB\""))
 }
 
 /// Calls per unit of time: `"20/m"`, `"100/10s"`, or a number a second.
@@ -71,7 +71,7 @@ impl TryFrom<toml::Value> for Rate {
             seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()).filter(|&gap| gap <= Span::DAY.0);
         interval
             .map(|interval| Self { interval })
-            .with_context(|| format!("{text} is not a rate such as \"100/s\" or \"20/m\", of one a day or more"))
+            .context("expected a rate such as \"100/s\" or \"20/m\", of one a day or more")
     }
 }
 
@@ -88,6 +88,13 @@ impl TryFrom<toml::Value> for OneOrMany {
         let names = items.iter().map(|item| (item.is_str() || item.is_integer()).then(|| text_of(item)));
         names.collect::<Option<_>>().map(Self).context("expected a string or a list of strings")
     }
+}
+
+pub(super) fn event_id(value: &toml::Value, catalogue: &Catalogue) -> Result<EventId> {
+    let text = text_of(value);
+    // The catalogue's error is written for a producer, and quotes the first 60 characters of what it was sent.
+    let quoting = format!("event_id {:.60} is not", text.trim());
+    catalogue.resolve(&text).map_err(|error| anyhow!(error.to_string().replace(&quoting, "it is not")))
 }
 
 /// A string's contents, a date as written, and anything else as JSON.

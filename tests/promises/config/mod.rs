@@ -1,5 +1,8 @@
 //! A config means the same however it was saved, a mistake is named, and a bad edit changes nothing.
 
+mod passwords;
+mod secrets;
+
 use std::fs;
 
 use rig::*;
@@ -26,14 +29,17 @@ async fn check_names_each_mistake() {
     let rig = Rig::setup().lay_out();
     let module = |name, rest| format!("[modules.{name}]\nnumber = {rest}\n");
     for (config, error) in [
-        ("\nservce = \"x\"".to_owned(), "andon.toml: line 2: unknown field `servce`"),
-        ("[plugins.a]\ntimeout = 5".to_owned(), "line 2: 5 is not a duration with a unit"),
-        ("[plugins.a]\nrate = \"fast\"".to_owned(), "line 2: fast is not a rate"),
-        ("[plugins.a]\nmemory = 128".to_owned(), "line 2: 128 is not a size with a unit"),
-        ("[plugins.a]\nconcurrency = 0".to_owned(), "line 2: invalid value"),
+        ("\nservce = \"x\"".to_owned(), "andon.toml: line 2: servce: unknown field `servce`"),
+        ("[plugins.a]\ntimeout = 5".to_owned(), "line 2: plugins.a.timeout: expected a duration with a unit"),
+        ("[plugins.a]\nrate = \"fast\"".to_owned(), "line 2: plugins.a.rate: expected a rate"),
+        ("[plugins.a]\nmemory = 128".to_owned(), "line 2: plugins.a.memory: expected a size with a unit"),
+        ("[plugins.a]\nconcurrency = 0".to_owned(), "line 2: plugins.a.concurrency: invalid value"),
         ("[plugins.a]\nallow_http = [\"https://a.example/path\"]".to_owned(), "write \"https://a.example\""),
         ("[plugins.a]".to_owned(), "a.wasm is refused: there is no such file"),
-        ("service = \"${ANDON_NOT_SET}\"".to_owned(), "line 1: the environment variable ANDON_NOT_SET is not set"),
+        (
+            "service = \"${ANDON_NOT_SET}\"".to_owned(),
+            "line 1: service: the environment variable ANDON_NOT_SET is not set",
+        ),
         ("listen = \"0.0.0.0:7070\"".to_owned(), "is not loopback, so set tokens.publish and tokens.admin"),
         ("broker.url = \"rabbit://me:secret@host\"".to_owned(), "broker.url number 1 is not of the form"),
         ("broker.url = \"amqp://me:secret@host".to_owned(), "line 1:"),
