@@ -1,5 +1,7 @@
 //! A plugin reaches what it has been granted, and nothing else.
 
+use std::os::unix::fs::PermissionsExt;
+
 use rig::*;
 
 #[tokio::test]
@@ -24,6 +26,72 @@ async fn http_reaches_only_allowed_origins_even_by_redirect() {
     assert_eq!(call("dead", allowed.call(&format!("/redirect?{}/", other.url))).await, denial);
     assert_eq!(other.hits(), 0);
     assert_eq!(call("dead", allowed.call("/large")).await, "the response is larger than 8.0 MiB");
+}
+
+#[tokio::test]
+async fn a_redirect_is_followed_only_if_it_keeps_the_method() {
+    let server = StandIn::redirecting("ok").await;
+    let mut config = format!("allow_http = [{:?}]\nretry = []\n", server.url);
+    for status in [301, 302, 303, 307, 308] {
+        config += &format!("tenants.{status}.settings.index = \"{}/{status}\"\n", server.url);
+    }
+    let setup = Rig::setup().plugin("search", "profile-search", &config);
+    let rig = setup.plugin("puppet", "puppet", &server.config("/")).start().await;
+    let last_request = || server.requests().pop().unwrap();
+
+    for status in [301, 302, 303, 307, 308] {
+        rig.expect("done", scripted("k", 1, json!([{ "get": format!("{}/{status}", server.url) }]))).await;
+        assert_eq!(last_request().path, "/moved");
+    }
+    // The example sends a PUT, and calls `success()` on the answer.
+    let profile = |status: u16| event("7", 1).with("event_id", "6:2").with("tenant", status);
+    assert_eq!(rig.expect("dead", profile(303)).await, "the server answered 303");
+    for status in [301, 302, 307, 308] {
+        rig.expect("done", profile(status)).await;
+        let request = last_request();
+        assert_eq!((request.method.as_str(), &*request.path, request.json()), ("PUT", "/moved", json!({ "n": 1 })));
+    }
+}
+
+#[tokio::test]
+async fn a_login_page_passes_neither_for_the_collector_nor_for_the_host() {
+    let proxy = StandIn::redirecting("{}").await;
+    let telemetry = format!("telemetry.otlp = \"{}/302\"", proxy.url);
+    let rig = Rig::setup().config(&telemetry).plugin("puppet", "puppet", "").start().await;
+    let paused = rig.cli(&["plugins", "pause", "puppet", "--url", &format!("{}/302", proxy.url)]).await;
+    assert_has(&paused.error(), "the server answered 302");
+
+    rig.expect("done", event("k", 1)).await;
+    rig.until_logged("the collector did not take spans: it answered 302").await;
+    assert!(proxy.requests().iter().all(|request| request.path != "/moved"));
+}
+
+#[tokio::test]
+async fn with_postgres_compiled_code_is_kept_outside_a_read_only_config_folder() {
+    let store = SqlServer::postgres().store_url();
+    let outside = tempfile::tempdir().unwrap();
+    std::fs::write(outside.path().join("file"), "").unwrap();
+    // The last is a cache that nobody can write, not even root.
+    for (variable, folder, cache) in [
+        ("CACHE_DIRECTORY", "cache", Some("cache/compiled")),
+        ("STATE_DIRECTORY", "state", Some("state/compiled")),
+        ("XDG_CACHE_HOME", "user", Some("user/andon/compiled")),
+        ("CACHE_DIRECTORY", "file", None),
+    ] {
+        let folder = outside.path().join(folder);
+        let shell =
+            format!("unset CACHE_DIRECTORY STATE_DIRECTORY; export {variable}={}; chmod a-w .", folder.display());
+        let rig = Rig::setup().on(&store).under(&shell).plugin("counter", "counter", "").start().await;
+        rig.expect("done", event("k", 1)).await;
+        rig.stop().await;
+        std::fs::set_permissions(rig.path(""), std::fs::Permissions::from_mode(0o700)).unwrap();
+
+        assert!(!rig.path("data").exists(), "with {variable}, it wrote beside the config");
+        match cache {
+            Some(cache) => assert_eq!(std::fs::read_dir(outside.path().join(cache)).unwrap().count(), 1),
+            None => assert_has(&rig.log(), "cannot cache version"),
+        }
+    }
 }
 
 #[tokio::test]

@@ -8,7 +8,7 @@ use std::{
 use axum::{
     Router,
     extract::Query,
-    http::{HeaderMap, StatusCode, Uri},
+    http::{HeaderMap, Method, StatusCode, Uri},
 };
 use serde_json::Value;
 use tokio::{net::TcpListener, task::JoinSet};
@@ -18,6 +18,7 @@ use crate::{now_ms, until};
 #[derive(Clone, Debug)]
 pub struct Request {
     pub at_ms: i64,
+    pub method: Method,
     pub path: String,
     pub query: BTreeMap<String, String>,
     pub headers: HeaderMap,
@@ -41,7 +42,7 @@ pub struct StandIn {
 }
 
 impl StandIn {
-    /// `answer` gives the status and the body. A 429 comes with `Retry-After: 1`.
+    /// `answer` gives the status and the body. A 429 comes with `Retry-After: 1`, and a 3xx with `Location: /moved`.
     pub async fn start(answer: impl FnMut(&Request) -> (u16, String) + Send + 'static) -> Self {
         Self::on(std::net::TcpListener::bind("127.0.0.1:0").unwrap(), answer)
     }
@@ -51,13 +52,16 @@ impl StandIn {
         let listener = TcpListener::from_std(listener).unwrap();
         let (url, requests) = (format!("http://{}", listener.local_addr().unwrap()), Arc::new(Mutex::new(Vec::new())));
         let (kept, answer) = (requests.clone(), Arc::new(Mutex::new(answer)));
-        let routes =
-            Router::new().fallback(async move |uri: Uri, Query(query): Query<_>, headers: HeaderMap, body: String| {
-                let request = Request { at_ms: now_ms(), path: uri.path().to_owned(), query, headers, body };
+        let routes = Router::new().fallback(
+            async move |method: Method, uri: Uri, Query(query): Query<_>, headers: HeaderMap, body: String| {
+                let request = Request { at_ms: now_ms(), method, path: uri.path().to_owned(), query, headers, body };
                 let (status, body) = answer.lock().unwrap()(&request);
                 kept.lock().unwrap().push(request);
-                (StatusCode::from_u16(status).unwrap(), (status == 429).then_some([("retry-after", "1")]), body)
-            });
+                let retry_after = (status == 429).then_some([("retry-after", "1")]);
+                let location = (300..400).contains(&status).then_some([("location", "/moved")]);
+                (StatusCode::from_u16(status).unwrap(), retry_after, location, body)
+            },
+        );
         let mut server = JoinSet::new();
         server.spawn(async { axum::serve(listener, routes).await.unwrap() });
         Self { url, requests, _server: server }
@@ -66,6 +70,12 @@ impl StandIn {
     /// Answers everything with `ok`.
     pub async fn agreeable() -> Self {
         Self::start(|_| (200, "ok".to_owned())).await
+    }
+
+    /// Redirects a path such as `/302/…` with that status, and answers `/moved` with 200. Every answer has `body`.
+    pub async fn redirecting(body: &'static str) -> Self {
+        let status = |request: &Request| request.path.split('/').nth(1).and_then(|status| status.parse().ok());
+        Self::start(move |request| (status(request).unwrap_or(200), body.to_owned())).await
     }
 
     /// The lines of config that send a channel to this path.

@@ -2,8 +2,8 @@
 
 use std::net::{Ipv4Addr, SocketAddr};
 
-use anyhow::{Context, Result, anyhow};
-use reqwest::{Method, RequestBuilder, Url};
+use anyhow::{Context, Result, anyhow, ensure};
+use reqwest::{Method, RequestBuilder, StatusCode, Url, header::HeaderValue, redirect};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
@@ -13,7 +13,9 @@ use super::{
 };
 
 pub(super) struct Client {
-    http: reqwest::Client,
+    /// For requests that change nothing.
+    reads: reqwest::Client,
+    writes: reqwest::Client,
     base: Url,
     token: Option<String>,
     /// Whether reports are printed as the host gave them.
@@ -42,6 +44,25 @@ impl std::fmt::Display for Refused {
 
 impl std::error::Error for Refused {}
 
+fn http_client(base: &Url, redirects: redirect::Policy) -> Result<reqwest::Client> {
+    let mut builder = reqwest::Client::builder().no_proxy().redirect(redirects);
+    if base.scheme() == "http" {
+        // Loading the system's certificates would take longer than the request.
+        builder = builder.tls_certs_only([]);
+    }
+    Ok(builder.build()?)
+}
+
+/// Any other redirect turns a POST into a GET, and a proxy's login page would then pass for the host's answer.
+fn follow_307_and_308(attempt: redirect::Attempt) -> redirect::Action {
+    match attempt.status() {
+        StatusCode::TEMPORARY_REDIRECT | StatusCode::PERMANENT_REDIRECT => {
+            redirect::Policy::default().redirect(attempt)
+        }
+        _ => attempt.stop(),
+    }
+}
+
 impl Client {
     pub(super) fn new(options: &Options) -> Result<Self> {
         let (url, token) = match &options.url {
@@ -58,13 +79,18 @@ impl Client {
                 (format!("http://{address}"), config.tokens.map(|tokens| tokens.admin))
             }
         };
-        let base = Url::parse(&url).with_context(|| format!("{url} is not a URL"))?;
-        let mut http = reqwest::Client::builder().no_proxy();
-        if base.scheme() == "http" {
-            // Loading the system's certificates would take longer than the request.
-            http = http.tls_certs_only([]);
-        }
-        Ok(Self { http: http.build()?, base, token: options.token.clone().or(token), json: options.json })
+        // The URL may hold a proxy's password, so it is not quoted.
+        let base = Url::parse(&url).context("--url or ANDON_URL is not a URL")?;
+        let token = options.token.clone().or(token);
+        let is_sendable = token.as_ref().is_none_or(|token| HeaderValue::try_from(token).is_ok());
+        ensure!(is_sendable, "the token holds a line break or a control character");
+        Ok(Self {
+            reads: http_client(&base, redirect::Policy::default())?,
+            writes: http_client(&base, redirect::Policy::custom(follow_307_and_308))?,
+            base,
+            token,
+            json: options.json,
+        })
     }
 
     pub(super) fn request(&self, method: Method, path: &[&str]) -> RequestBuilder {
@@ -72,7 +98,8 @@ impl Client {
         if let Ok(mut segments) = url.path_segments_mut() {
             segments.pop_if_empty().push("v1").extend(path);
         }
-        let request = self.http.request(method, url);
+        let http = if method.is_safe() { &self.reads } else { &self.writes };
+        let request = http.request(method, url);
         self.token.iter().fold(request, RequestBuilder::bearer_auth)
     }
 
@@ -82,7 +109,7 @@ impl Client {
             let (hint, error) = (if error.is_connect() { "; is `andon run` running?" } else { "" }, anyhow!(error));
             anyhow!("no answer from {}: {}{hint}", self.base.origin().ascii_serialization(), error.root_cause())
         })?;
-        let (status, body) = (response.status(), response.text().await?);
+        let (status, body) = (response.status(), response.text().await.map_err(reqwest::Error::without_url)?);
         if status.is_success() {
             return Ok(body);
         }

@@ -64,15 +64,18 @@ pub fn sign(key: &str, message: &[u8]) -> Result<String> {
     Ok(BASE64_STANDARD.encode(mac.chain_update(message).finalize().into_bytes()))
 }
 
-/// Reads an answer whose result is a number in its body, whatever its status. 0 is success.
+/// Reads an answer whose result is a number in its body. 0 is success, if the status is 2xx too.
 ///
 /// `meanings` has the codes that are known, each with whether it is final. A server's own words are
 /// left out of the error, since they may quote the URL.
 pub fn check_code(response: &http::Response, field: &str, meanings: &[(i64, bool, &str)]) -> Result {
+    if (300..400).contains(&response.status) {
+        return check_status(response, "");
+    }
     let body: Value = response.json().unwrap_or_default();
     let code = body[field].as_i64().or_else(|| body[field].as_str()?.parse().ok());
     match (code, meanings.iter().find(|(known, ..)| Some(*known) == code)) {
-        (Some(0), _) => Ok(()),
+        (Some(0), _) => check_status(response, ""),
         (_, Some((code, true, meaning))) => reject(format_args!("{field} {code}: {meaning}")),
         (_, Some((code, false, meaning))) => retry(format_args!("{field} {code}: {meaning}")),
         (Some(code), None) => retry(format_args!("{field} {code}")),
@@ -85,6 +88,9 @@ pub fn check_status(response: &http::Response, detail: &str) -> Result {
     let after = response.header("retry-after").and_then(|seconds| seconds.trim().parse().ok());
     match (response.status, after) {
         (200..300, _) => Ok(()),
+        (status @ 300..400, _) => {
+            reject(format_args!("the server answered {status}, a redirect that would lose the message: check the url"))
+        }
         (429, Some(seconds)) => defer(Duration::from_secs(seconds)),
         (status @ (408 | 425 | 429 | 500..), _) => retry(format_args!("the server answered {status}{detail}")),
         (status, _) => reject(format_args!("the server answered {status}{detail}")),

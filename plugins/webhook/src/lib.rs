@@ -29,7 +29,6 @@ impl Channel for Webhook {
             let signed = format!("{}.{seconds}.{body}", message.id);
             request = request.header("x-andon-signature", sign(&secret, signed.as_bytes())?);
         }
-        // Not through `setting`'s own error, which would quote a token.
         let headers =
             cx.setting::<BTreeMap<String, String>>("headers").ok().or_reject("headers must be a table of strings")?;
         request.headers.extend(headers.unwrap_or_default());
@@ -39,17 +38,33 @@ impl Channel for Webhook {
         let answer: Value = response.json().unwrap_or_default();
         for (pointer, wanted) in cx.setting::<BTreeMap<String, Value>>("success")?.unwrap_or_default() {
             if answer.pointer(&pointer) != Some(&wanted) {
-                let code = answer
-                    .pointer(&pointer)
-                    .filter(|found| found.to_string().len() <= 40 && !found.to_string().contains('/'));
+                let found = describe(answer.pointer(&pointer).unwrap_or(&Value::Null));
                 return retry(format_args!(
-                    "the answer has {} at {pointer}, and not {wanted}",
-                    code.unwrap_or(&Value::Null)
+                    "the answer has {found} at {pointer}, which the setting success does not accept"
                 ));
             }
         }
         Ok(())
     }
+}
+
+/// A gateway's words may repeat the key that it was sent, so only a code such as `45047` or `isv.LIMIT` is shown.
+fn describe(found: &Value) -> String {
+    match found {
+        Value::String(text) if !is_code(text) => "a text".to_owned(),
+        Value::Array(_) => "a list".to_owned(),
+        Value::Object(_) => "an object".to_owned(),
+        code => code.to_string(),
+    }
+}
+
+fn is_code(text: &str) -> bool {
+    let is_short_number = text.len() <= 7 && text.parse::<i32>().is_ok();
+    is_short_number || is_word(text)
+}
+
+fn is_word(text: &str) -> bool {
+    text.len() <= 40 && text.chars().all(|c| c.is_ascii_alphabetic() || c == '_' || c == '.')
 }
 
 fn field(message: &Message, text: &str, name: &str) -> Option<String> {
@@ -77,7 +92,13 @@ fn fill(mut template: &str, is_json: bool, field: impl Fn(&str) -> Option<String
     let mut body = String::new();
     while let Some((before, rest)) = template.split_once("{{") {
         let (name, after) = rest.split_once("}}").or_reject("the template has a {{ with no }}")?;
-        let value = field(name.trim()).or_reject(format_args!("the template has the unknown field {name:?}"))?;
+        let name = name.trim();
+        let value = match field(name) {
+            Some(value) => value,
+            None if is_word(name) => return reject(format_args!("the template has the unknown field {name:?}")),
+            // After a missing brace, this is a stretch of the template, which may hold a key.
+            None => return reject("the template has a {{ that is not followed by a field's name and }}"),
+        };
         body.push_str(before);
         if !is_json {
             body.extend(form_urlencoded::byte_serialize(value.as_bytes()));

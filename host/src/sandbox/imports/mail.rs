@@ -1,6 +1,6 @@
 //! `mail`: plain text, through the server and from the sender in `allow_mail`.
 
-use lettre::{AsyncTransport, Message, message::header::ContentType};
+use lettre::{AsyncTransport, Message, message::header::ContentType, transport::smtp};
 
 use super::{Guest, wit};
 use crate::{config::Mail, sandbox::wit::mail::Error};
@@ -32,6 +32,17 @@ async fn send(grant: &Mail, wit::mail::Message { to, subject, text }: wit::mail:
     transport.send(mail).await.map(drop).map_err(|error| {
         // 53x is about the login, which an operator can mend.
         let never = error.is_permanent() && error.status().is_some_and(|code| u16::from(code) / 10 != 53);
-        if never { Error::Refused(error.to_string()) } else { Error::Failed(error.to_string()) }
+        if never { Error::Refused(describe(&error)) } else { Error::Failed(describe(&error)) }
     })
+}
+
+/// Leaves out the server's own words where they may repeat the `AUTH` command, which holds the password.
+fn describe(error: &smtp::Error) -> String {
+    match error.status().map(u16::from) {
+        Some(code @ 500..=504) => format!("the mail server did not accept a command ({code})"),
+        Some(code @ (530 | 538)) => format!("the mail server wants TLS or a login first ({code})"),
+        Some(code @ (430..=439 | 454 | 531..=539)) => format!("the mail server refused the login ({code})"),
+        None if error.is_response() => "the mail server's answer is not valid SMTP".to_owned(),
+        _ => error.to_string(),
+    }
 }
