@@ -73,19 +73,41 @@ browser() {
     { apt-get update -qq && apt-get install -y -qq --no-install-recommends chromium; } >&2 && command -v chromium
 }
 
-# Prints the folder that has promtool. conda-forge's Prometheus lacks it, so it comes out of Debian's, uninstalled.
+# Prints a folder into which these Debian packages are unpacked. They are not installed, so no service starts.
+debian_packages() {
+    local folder=$TOOLS/$1
+    shift
+    if [[ ! -e $folder/.complete ]]; then
+        echo "unpacking $*" >&2
+        mkdir -p "$folder"
+        (
+            cd "$folder" || exit
+            apt-get download -qq "$@" || { apt-get update -qq && apt-get download -qq "$@"; } || exit
+            for package in *.deb; do
+                dpkg --extract "$package" . || exit
+            done
+        ) >&2 || return
+        touch "$folder/.complete"
+    fi
+    echo "$folder"
+}
+
+# Prints the folder that has promtool. conda-forge's Prometheus lacks it, so it comes out of Debian's.
 promtool_folder() {
-    local folder=$TOOLS/promtool
+    local folder
     if command -v promtool >/dev/null; then
         dirname "$(command -v promtool)"
         return
     fi
-    if [[ ! -x $folder/usr/bin/promtool ]]; then
-        mkdir -p "$folder"
-        (cd "$folder" && { apt-get download -qq prometheus || { apt-get update -qq && apt-get download -qq prometheus; }; } &&
-            dpkg --extract prometheus_*.deb .) >&2 || return
-    fi
+    folder=$(debian_packages promtool prometheus) || return
     echo "$folder/usr/bin"
+}
+
+# Prints the path of libfaketime, which the tests preload into a host to step its wall clock.
+faketime_library() {
+    local folder
+    folder=$(debian_packages faketime libfaketime) || return
+    echo "$folder"/usr/lib/*/faketime/libfaketimeMT.so.1
 }
 
 # Prints the folder of a Rust toolchain that has the WebAssembly target.
@@ -103,7 +125,7 @@ wasm_rust() {
 prepare_rig() {
     export ANDON_TEST_BIN=$TARGET/$1/andon ANDON_TEST_PLUGINS=$TARGET/plugins ANDON_TEST_RABBITMQ ANDON_TEST_PYTHON
     export ANDON_TEST_MAILPIT ANDON_TEST_SERVERS ANDON_TEST_JAVA ANDON_TEST_NODE ANDON_TEST_RUST ANDON_TEST_BROWSER
-    export ANDON_TEST_PROMTOOL PYTHONDONTWRITEBYTECODE=1
+    export ANDON_TEST_PROMTOOL ANDON_TEST_FAKETIME PYTHONDONTWRITEBYTECODE=1
     ANDON_TEST_RABBITMQ=${ANDON_TEST_RABBITMQ:-$(rabbitmq 4.2.5)}
     ANDON_TEST_PYTHON=$(python_tools)/bin/python
     ANDON_TEST_SERVERS=$(conda_env servers postgresql=18 mysql-server=9 redis-server=8)
@@ -113,6 +135,7 @@ prepare_rig() {
     ANDON_TEST_RUST=$(wasm_rust)
     ANDON_TEST_BROWSER=${ANDON_TEST_BROWSER:-$(browser)}
     ANDON_TEST_PROMTOOL=$(promtool_folder)
+    ANDON_TEST_FAKETIME=$(faketime_library)
     build_plugins "$ANDON_TEST_PLUGINS" plugins/*/ tests/guests/*/
     cargo build --workspace --locked --bins --profile "${1/debug/dev}"
 }
