@@ -46,7 +46,7 @@ impl Postgres {
             (None, Some(_)) => format!(
                 "WITH RECURSIVE hop(at) AS (
                     SELECT $2::bytea UNION ALL
-                    SELECT (SELECT min(tenant) {own} AND tenant > at) FROM hop WHERE at IS NOT NULL)
+                    SELECT (SELECT tenant {own} AND tenant > at ORDER BY 1 LIMIT 1) FROM hop WHERE at IS NOT NULL)
                  SELECT cell.* FROM hop, LATERAL ({}) AS cell LIMIT $5",
                 found(&format!("{scope} AND tenant = at"))
             ),
