@@ -1,5 +1,8 @@
 //! An event as producers really write it gives the same result as a clean one, or a refusal that names the cause.
 
+mod panics;
+mod relayed;
+
 use std::{collections::HashMap, io::Write};
 
 use base64::prelude::*;
@@ -8,6 +11,12 @@ use rig::*;
 use serde_json::value::RawValue;
 
 pub const PUPPET: &str = "settings = { modules = [1, 32768], do = [] }";
+
+pub fn gzip(bytes: &[u8]) -> Vec<u8> {
+    let mut encoder = GzEncoder::new(Vec::new(), Compression::default());
+    encoder.write_all(bytes).unwrap();
+    encoder.finish().unwrap()
+}
 
 /// A line of `tests/cases/events.jsonl`.
 pub struct Case {
@@ -135,15 +144,18 @@ async fn what_passes_a_limit_is_refused_by_name() {
     );
 
     // Each member holds 16 MiB of blanks, and the whole 1 GiB.
-    let mut member = GzEncoder::new(Vec::new(), Compression::default());
-    member.write_all(&vec![b' '; 16 << 20]).unwrap();
-    let bomb = rig
-        .http
-        .post(format!("{}/v1/events", rig.url))
-        .header("content-encoding", "gzip")
-        .body(member.finish().unwrap().repeat(64));
+    let member = gzip(&vec![b' '; 16 << 20]);
+    let bomb =
+        rig.http.post(format!("{}/v1/events", rig.url)).header("content-encoding", "gzip").body(member.repeat(64));
     assert_has(&Answer::to(bomb).await.refusal(413), "limits.request");
     assert!(rig.memory_mib().1 < 300);
+
+    let mut layers = event("k", 1).to_string().into_bytes();
+    for _ in 0..20 {
+        layers = gzip(&layers);
+    }
+    let request = rig.http.post(format!("{}/v1/events", rig.url)).header("content-encoding", ["gzip"; 20].join(","));
+    assert_has(&Answer::to(request.body(layers)).await.refusal(400), "the content encoding has more than 8 parts");
 }
 
 #[tokio::test]

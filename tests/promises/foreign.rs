@@ -1,5 +1,8 @@
 //! Messages as other systems already send them: Java beans from a real JVM, and CloudEvents.
 
+mod java_limits;
+pub mod java_stream;
+
 use std::fs;
 
 use rig::*;

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use lapin::types::{AMQPValue, FieldTable, parsing::parse_field_table};
 use xxhash_rust::xxh3::xxh3_128;
 
-use crate::event::{Body, Name};
+use crate::event::{Body, Name, catch_panic};
 
 const METHOD: u8 = 1;
 const CONTENT_HEADER: u8 = 2;
@@ -101,7 +101,10 @@ impl Partial {
                 1 => body.content_encoding = Some(text(short(&mut rest)?)),
                 2 => {
                     let table = rest.split_off(..4 + u32::from_be_bytes(*rest.first_chunk()?) as usize)?;
-                    read_headers(body, &parse_field_table(table).map(|(_, table)| table).unwrap_or_default());
+                    // The table is the producer's, so it must not be able to end the host or the connection.
+                    if let Ok(Ok((_, table))) = catch_panic(|| parse_field_table(table)) {
+                        read_headers(body, &table);
+                    }
                 }
                 3 | 4 => _ = rest.split_off_first()?,
                 5..=7 => _ = short(&mut rest)?,

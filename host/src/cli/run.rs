@@ -9,7 +9,7 @@ use anyhow::Result;
 use clap::{Args, ValueEnum};
 use tracing_subscriber::EnvFilter;
 
-use crate::{config::Source, host, sandbox::COMPILE_THREAD};
+use crate::{config::Source, event::is_catching_panics, host, sandbox::COMPILE_THREAD};
 
 #[derive(Args)]
 pub(super) struct Run {
@@ -48,11 +48,12 @@ pub(super) fn prepare(default_level: &str, format: LogFormat) -> Result<()> {
         LogFormat::Json => log.json().flatten_event(true).init(),
     }
 
-    // A crash loses nothing, whereas a host with one thread gone would hang.
+    // A crash loses nothing, whereas a host with one thread gone would hang. Compiling a plugin and decoding
+    // a message are exempt: they catch their panics, and would meet the same input again after a restart.
     let report = panic::take_hook();
     panic::set_hook(Box::new(move |panic| {
         report(panic);
-        if thread::current().name() != Some(COMPILE_THREAD) {
+        if thread::current().name() != Some(COMPILE_THREAD) && !is_catching_panics() {
             process::abort();
         }
     }));

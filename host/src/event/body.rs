@@ -11,6 +11,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{Name, java};
 
+/// Each layer of compression may take as long as the largest body does, so their number is bounded too.
+const MAX_ENCODINGS: usize = 8;
+
 /// Stored by position: a changed field needs a migration.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Body {
@@ -50,12 +53,19 @@ impl Body {
         self.headers.iter().find(|(have, _)| have == name).map(|(_, value)| value.as_str())
     }
 
-    /// Decompresses and decodes as the labels say, reading no further than `max_bytes`. Also says whether it was a Java object.
-    pub(super) fn text(&self, max_bytes: usize, what: &str) -> Result<(Cow<'_, str>, bool)> {
+    pub(super) fn is_from_broker(&self) -> bool {
+        !self.exchange.is_empty() || !self.routing_key.is_empty()
+    }
+
+    /// Decompresses and decodes as the labels say, reading no further than `max_bytes`. Also says whether it was a Java
+    /// object. That is always one event, and is held to `max_event_bytes`, since reading it takes many times its size.
+    pub(super) fn text(&self, max_bytes: usize, what: &str, max_event_bytes: usize) -> Result<(Cow<'_, str>, bool)> {
         let mut bytes = Cow::Borrowed(&*self.bytes);
         let mut charset = self.declared_charset()?;
         // Spring AMQP puts the charset here too: `UTF-8`, `gzip:UTF-8` or `gzip, UTF-8`.
-        for label in self.content_encoding.iter().flat_map(|labels| labels.split([',', ':'])) {
+        let labels = self.content_encoding.iter().flat_map(|labels| labels.split([',', ':']));
+        ensure!(labels.clone().count() <= MAX_ENCODINGS, "the content encoding has more than {MAX_ENCODINGS} parts");
+        for label in labels {
             match label.trim().to_ascii_lowercase().as_str() {
                 "" | "identity" | "binary" => {}
                 "gzip" | "x-gzip" => bytes = inflate(MultiGzDecoder::new(&*bytes), max_bytes)?.into(),
@@ -68,7 +78,7 @@ impl Body {
         }
         TooLarge::check(what, bytes.len(), max_bytes)?;
         if bytes.starts_with(java::MAGIC) {
-            return Ok((java::to_json(&bytes, max_bytes)?.into(), true));
+            return Ok((java::to_json(&bytes, max_event_bytes)?.into(), true));
         }
 
         let charset = charset.unwrap_or(UTF_8);

@@ -7,6 +7,7 @@ mod exchange;
 mod id;
 mod java;
 mod json;
+mod panics;
 mod time;
 mod trace;
 
@@ -20,6 +21,7 @@ pub use envelope::{Decoded, Envelope, FieldNames, Misread};
 pub use exchange::{Bare, Place, Route};
 pub use id::{BROADCAST_MODULE, EventId, HOST_MODULE, Subscription};
 pub use json::{check_data, describe_json_error};
+pub use panics::{catch_panic, is_catching_panics};
 pub use time::{now_ms, parse_time, rfc3339};
 pub use trace::{TRACE_PARENT, TRACE_STATE, TraceParent};
 

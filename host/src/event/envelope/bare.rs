@@ -4,11 +4,15 @@ use anyhow::{Result, anyhow};
 use serde_json::value::RawValue;
 
 use super::{Decoded, Envelope, Field, bounded, data, name, scalar};
-use crate::event::{Bare, Body, Event, EventId, Name, Place, describe_json_error, parse_time};
+use crate::event::{Bare, Body, Event, EventId, Name, Place, catch_panic, describe_json_error, parse_time};
 
 impl Envelope {
     /// Any JSON, whose key is its routing key.
     pub fn decode_system(&self, body: &Body, arrival_ms: i64) -> Result<Decoded> {
+        catch_panic(|| self.read_system(body, arrival_ms))?
+    }
+
+    fn read_system(&self, body: &Body, arrival_ms: i64) -> Result<Decoded> {
         let places = Bare { tenant: Some(Place::Header("tenant".into())), ..Bare::default() };
         let mut decoded = self.decode_bare(body, EventId::SYSTEM, &places, arrival_ms)?;
         decoded.event.key = Some(bounded(Field::Key, &body.routing_key)?).filter(|key| !key.is_empty());
@@ -17,7 +21,7 @@ impl Envelope {
     }
 
     pub(super) fn decode_bare(&self, body: &Body, id: EventId, places: &Bare, arrival_ms: i64) -> Result<Decoded> {
-        let (text, _) = body.text(self.max_event_bytes, "event")?;
+        let (text, _) = body.text(self.max_event_bytes, "event", self.max_event_bytes)?;
         let invalid = |error| anyhow!(describe_json_error(&error));
         let data = data(serde_json::from_str(&text).map_err(invalid)?)?;
         let whole: &RawValue = serde_json::from_str(&data).map_err(invalid)?;

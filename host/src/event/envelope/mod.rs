@@ -1,9 +1,10 @@
 //! Reads and writes the JSON envelope around an event.
 //!
-//! `data` passes through byte for byte, and a refusal names its cause.
+//! `data` passes through byte for byte, and a refusal names its cause. Every public way to decode catches panics.
 
 mod bare;
 mod fields;
+mod relayed;
 #[cfg(test)]
 mod tests;
 
@@ -15,7 +16,7 @@ use serde_json::value::RawValue;
 pub use self::fields::FieldNames;
 use self::fields::{Field, Fields, scalar};
 use super::{
-    Body, Cascade, Catalogue, Event, EventId, MAX_NAME_BYTES, Name, Route, TooLarge, describe_json_error,
+    Body, Cascade, Catalogue, Event, EventId, MAX_NAME_BYTES, Name, Route, TooLarge, catch_panic, describe_json_error,
     json::check_nesting, new_uid, parse_time,
 };
 
@@ -45,6 +46,8 @@ struct Given<'a> {
     uid: Option<&'a str>,
     /// A Java bean with no `data` of its own is the data.
     is_bean: bool,
+    /// It may have grown on its way from another Andon, so its size is that of its contents and not of its JSON.
+    may_be_relayed: bool,
 }
 
 /// Why a body of many events was refused.
@@ -67,6 +70,10 @@ impl fmt::Display for Misread {
 impl Envelope {
     /// Reads a message that holds one event.
     pub fn decode(&self, body: &Body, arrival_ms: i64) -> Result<Decoded> {
+        catch_panic(|| self.read_message(body, arrival_ms))?
+    }
+
+    fn read_message(&self, body: &Body, arrival_ms: i64) -> Result<Decoded> {
         if self.catalogue.system_exchange.as_ref() == Some(&body.exchange) {
             return self.decode_system(body, arrival_ms);
         }
@@ -74,8 +81,11 @@ impl Envelope {
         let mut decoded = match route {
             Some(Route { id, bare: Some(places), .. }) => self.decode_bare(body, *id, places, arrival_ms)?,
             _ => {
-                let (text, is_bean) = body.text(self.max_event_bytes, "event")?;
-                let given = Given { id: route.map(|route| route.id), uid: body.message_id.as_deref(), is_bean };
+                let may_be_relayed = self.may_be_relayed(body);
+                let max_bytes = if may_be_relayed { body.bytes.len() } else { self.max_event_bytes };
+                let (text, is_bean) = body.text(max_bytes, "event", self.max_event_bytes)?;
+                let given =
+                    Given { id: route.map(|route| route.id), uid: body.message_id.as_deref(), is_bean, may_be_relayed };
                 let unbound =
                     route.is_none() && self.catalogue.bound(&body.queue).any(|route| route.exchange == body.exchange);
                 self.decode_envelope(&text, given, arrival_ms).map_err(|error| match unbound {
@@ -88,14 +98,23 @@ impl Envelope {
             decoded.event.set_meta("routing_key", body.routing_key.to_string());
         }
         decoded.event.adopt_trace(body);
+        // What comes from a queue is always handled here.
+        if !body.is_from_broker() {
+            self.check_relayable(&decoded.event)?;
+        }
         Ok(decoded)
     }
 
     /// Reads a request that holds one event, an array or JSON Lines.
     pub fn decode_many(&self, body: &Body, max_bytes: usize, arrival_ms: i64) -> Result<Vec<Decoded>, Misread> {
+        catch_panic(|| self.read_request(body, max_bytes, arrival_ms))
+            .map_err(|cause| Misread { index_and_line: None, cause })?
+    }
+
+    fn read_request(&self, body: &Body, max_bytes: usize, arrival_ms: i64) -> Result<Vec<Decoded>, Misread> {
         let whole = |cause| Misread { index_and_line: None, cause };
         let invalid = |error| whole(anyhow!(describe_json_error(&error)));
-        let (text, is_bean) = body.text(max_bytes, "request").map_err(whole)?;
+        let (text, is_bean) = body.text(max_bytes, "request", self.max_event_bytes).map_err(whole)?;
 
         let mut events = Vec::new();
         let mut add = |json: &RawValue| {
@@ -105,13 +124,15 @@ impl Envelope {
                     TooLarge(format!("a request may hold {MAX_EVENTS_A_REQUEST} events at most")).into(),
                 ));
             }
-            events.push(self.decode_envelope(json, Given { is_bean, ..Given::default() }, arrival_ms).map_err(
-                |cause| {
-                    let before = &text[..json.as_ptr().addr() - text.as_ptr().addr()];
-                    let line = 1 + before.matches('\n').count();
-                    Misread { index_and_line: Some((events.len(), line)), cause }
-                },
-            )?);
+            let at_fault = |cause| {
+                let before = &text[..json.as_ptr().addr() - text.as_ptr().addr()];
+                let line = 1 + before.matches('\n').count();
+                Misread { index_and_line: Some((events.len(), line)), cause }
+            };
+            let given = Given { is_bean, ..Given::default() };
+            let decoded = self.decode_envelope(json, given, arrival_ms).map_err(at_fault)?;
+            self.check_relayable(&decoded.event).map_err(at_fault)?;
+            events.push(decoded);
             Ok(())
         };
         for value in serde_json::Deserializer::from_str(&text).into_iter::<&RawValue>() {
@@ -131,11 +152,13 @@ impl Envelope {
 
     /// An `id` outranks the envelope's own.
     pub fn decode_text(&self, json: &str, id: Option<EventId>, arrival_ms: i64) -> Result<Decoded> {
-        self.decode_envelope(json, Given { id, ..Given::default() }, arrival_ms)
+        catch_panic(|| self.decode_envelope(json, Given { id, ..Given::default() }, arrival_ms))?
     }
 
     fn decode_envelope(&self, json: &str, given: Given, arrival_ms: i64) -> Result<Decoded> {
-        TooLarge::check("event", json.len(), self.max_event_bytes)?;
+        if !given.may_be_relayed {
+            TooLarge::check("event", json.len(), self.max_event_bytes)?;
+        }
         let mut fields = Fields::parse(json, &self.names)?;
         let encoded_data = fields.adopt_cloud_event()?;
 
@@ -148,7 +171,11 @@ impl Envelope {
         let key = fields.take(Field::Key, |raw| name(Field::Key, raw))?;
         let time = fields.take(Field::Time, scalar)?;
         let data = fields.take(Field::Data, data)?.or(encoded_data);
-        let data = data.unwrap_or_else(|| if given.is_bean { json } else { "null" }.to_owned());
+        let data = match data {
+            Some(data) => data,
+            None if given.is_bean => check_nesting(json).map(|()| json.to_owned())?,
+            None => "null".to_owned(),
+        };
         let deliver_at_ms = fields.take(Field::DeliverAt, |raw| {
             parse_time(&scalar(raw)?).ok_or_else(|| {
                 anyhow!("deliver_at {:.60} is not RFC 3339 with a zone, or epoch seconds or milliseconds", raw.get())
@@ -163,6 +190,9 @@ impl Envelope {
         let anonymous = uid.is_none();
         let (uid, time_ms) = (uid.unwrap_or_else(new_uid), time_ms.unwrap_or(arrival_ms));
         let event = Event { id, uid, tenant, key, time_ms, meta, data, cascade: Cascade::default() };
+        if given.may_be_relayed {
+            self.check_contents(&event)?;
+        }
         Ok(Decoded { event, deliver_at_ms, anonymous })
     }
 
@@ -212,6 +242,8 @@ fn bounded(field: Field, text: &str) -> Result<Name> {
 
 /// A string that holds a JSON object or array is unwrapped.
 fn data(raw: &RawValue) -> Result<String> {
+    #[cfg(debug_assertions)]
+    super::panics::fail_point(raw.get());
     let holds_json = |text: &str| {
         text.trim_start().starts_with(['{', '[']) && serde_json::from_str::<serde::de::IgnoredAny>(text).is_ok()
     };

@@ -4,7 +4,7 @@
 
 mod values;
 
-use std::rc::Rc;
+use std::{iter, rc::Rc};
 
 use anyhow::{Context, Result, bail, ensure};
 use bytes::Buf;
@@ -42,6 +42,12 @@ struct Class {
     ancestors: usize,
 }
 
+impl Class {
+    fn is_external(&self) -> bool {
+        self.flags & EXTERNALIZABLE != 0
+    }
+}
+
 #[derive(Clone)]
 enum Handle {
     /// Still being read.
@@ -68,6 +74,7 @@ struct Stream<'a> {
 }
 
 pub(super) fn to_json(bytes: &[u8], max_bytes: usize) -> Result<String> {
+    TooLarge::check("event", bytes.len(), max_bytes)?;
     let mut stream = Stream { rest: &bytes[MAGIC.len()..], handles: Vec::new(), depth: 0, spent_bytes: 0, max_bytes };
     let json = stream.value().map_err(|error| match error.is::<bytes::TryGetError>() {
         true => anyhow::anyhow!("the Java serialization ends early"),
@@ -185,20 +192,31 @@ impl<'a> Stream<'a> {
         Ok((json + "]").into())
     }
 
-    /// The eldest class writes first.
+    /// The eldest class writes first, and an externalizable class writes for its ancestors too.
+    ///
+    /// The ancestors are a loop, so that the stack grows only with the nesting. As recursion, 64 objects of 64
+    /// ancestors each would overflow it, and that cannot be caught.
     fn object(&mut self, class: &Class) -> Result<Object> {
-        let external = class.flags & EXTERNALIZABLE != 0;
-        let parent = class.parent.as_deref().filter(|_| !external);
-        let mut object = parent.map(|parent| self.object(parent)).transpose()?.unwrap_or_default();
+        let writers: Vec<&Class> =
+            iter::successors(Some(class), |class| class.parent.as_deref().filter(|_| !class.is_external())).collect();
+        let mut object = Object::default();
+        for writer in writers.into_iter().rev() {
+            self.class_data(writer, &mut object)?;
+        }
+        Ok(object)
+    }
+
+    /// Adds what one class in an object's lineage wrote.
+    fn class_data(&mut self, class: &Class, object: &mut Object) -> Result<()> {
         self.spend(class.name.len())?;
         for (letter, name) in &class.fields {
             self.spend(name.len())?;
             object.fields.push((name.clone(), self.field(*letter)?));
         }
-        if external || class.flags & HAS_WRITE_OBJECT != 0 {
-            self.extras(&mut object)?;
+        if class.is_external() || class.flags & HAS_WRITE_OBJECT != 0 {
+            self.extras(object)?;
         }
-        Ok(object)
+        Ok(())
     }
 
     fn extras(&mut self, object: &mut Object) -> Result<()> {

@@ -75,23 +75,25 @@ fn entries<'a>(pairs: impl Iterator<Item = (&'a str, &'a Json)>) -> String {
 
 fn integer(negative: bool, magnitude: &[i8]) -> Result<String> {
     ensure!(magnitude.len() <= MAX_NUMBER_BYTES, "a number is longer than {MAX_NUMBER_BYTES} bytes");
-    // The lowest first.
-    let mut digits = vec![0];
+    // Long multiplication on groups of 16 digits, the lowest first. A stream can refer to one magnitude thousands of
+    // times, which digit by digit would take seconds.
+    const GROUP: u64 = 10_u64.pow(16);
+    let mut groups = vec![0];
     for byte in magnitude {
-        let mut carry = u32::from(byte.cast_unsigned());
-        for digit in &mut digits {
-            (*digit, carry) = ((*digit * 256 + carry) % 10, (*digit * 256 + carry) / 10);
+        let mut carry = u64::from(byte.cast_unsigned());
+        for group in &mut groups {
+            let product = *group * 256 + carry;
+            *group = product % GROUP;
+            carry = product / GROUP;
         }
-        while carry > 0 {
-            digits.push(carry % 10);
-            carry /= 10;
+        if carry > 0 {
+            groups.push(carry);
         }
     }
-    Ok(negative
-        .then_some('-')
-        .into_iter()
-        .chain(digits.iter().rev().filter_map(|digit| char::from_digit(*digit, 10)))
-        .collect())
+    let sign = if negative { "-" } else { "" };
+    let highest = groups.pop().unwrap_or_default();
+    let lower: String = groups.iter().rev().map(|group| format!("{group:016}")).collect();
+    Ok(format!("{sign}{highest}{lower}"))
 }
 
 fn decimal(unscaled: &str, scale: i32) -> Result<String> {
@@ -141,4 +143,15 @@ fn time(mut block: &[u8]) -> Result<String> {
         }
         _ => bail!("it holds a java.time value that is not a date or a time"),
     })
+}
+
+#[test]
+fn a_big_integer_keeps_every_digit() {
+    let powers_of_ten = (0..=38).map(|exponent| 10_u128.pow(exponent));
+    for number in powers_of_ten.flat_map(|power| [power - 1, power, power + 1]).chain([u128::MAX]) {
+        let magnitude = number.to_be_bytes().map(u8::cast_signed);
+        assert_eq!(integer(false, &magnitude).unwrap(), number.to_string());
+    }
+    assert_eq!(integer(false, &[]).unwrap(), "0");
+    assert_eq!(integer(true, &[1, 0]).unwrap(), "-256");
 }

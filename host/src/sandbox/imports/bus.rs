@@ -29,6 +29,7 @@ impl wit::bus::Host for Guest {
         self.pass_trace(&mut meta);
         let cause = self.event()?;
         let mut event = Event { meta, ..Event::new(id, cause.tenant.clone(), key, data) };
+        self.grants.envelope.check_relayable(&event).map_err(|error| refuse(format!("{error:#}")))?;
         if delay_ms == 0 {
             event.cascade = cause.next_in_cascade();
         }
