@@ -32,7 +32,8 @@ async fn an_outage_longer_than_the_whole_schedule_kills_no_event() {
     rig.until_plugin("puppet", "done", 401).await;
     rig.until_plugin("puppet", "status", "serving").await;
     let state = rig.list("/v1/state?plugin=puppet").await;
-    assert!(state.iter().filter(|item| item["name"] == "seen").all(|item| item["value"] == json!([0, 1, 2, 3])));
+    let seen: Vec<_> = state.iter().filter(|item| item["name"] == "seen").map(|item| &item["value"]).collect();
+    assert_eq!(seen, [&json!([0, 1, 2, 3]); 100]);
 }
 
 #[tokio::test]

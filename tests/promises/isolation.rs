@@ -1,10 +1,13 @@
 //! One plugin's failures and appetite are its own.
 
-use std::time::{Duration, Instant};
+use std::{
+    fs, thread,
+    time::{Duration, Instant},
+};
 
 use rig::*;
 
-use crate::rounds;
+use crate::{rounds, under_load};
 
 #[tokio::test]
 async fn a_healthy_plugin_is_untouched_by_faulty_ones_whose_events_can_be_replayed() {
@@ -64,23 +67,33 @@ async fn more_spinning_calls_than_cores_stop_no_timer_heartbeat_request_or_plugi
     let amqp = Amqp::shared().await;
     let mut setup =
         Rig::setup().config(&amqp.workshop(&format!("{}?heartbeat=1", amqp.url))).plugin("puppet", "puppet", "");
-    for spinner in ["s1", "s2", "s3"] {
+    // A plugin's calls share one thread, so it takes more plugins than cores to keep every core busy.
+    let spinners = thread::available_parallelism().unwrap().get() as u64 + 2;
+    for number in 0..spinners {
         setup = setup.plugin(
-            spinner,
+            &format!("spinner-{number}"),
             "puppet",
-            "settings = { modules = [2], do = [\"spin\"] }\ntimeout = \"60s\"\nconcurrency = 64",
+            "settings = { modules = [2], do = [\"spin\"] }\ntimeout = \"60s\"",
         );
     }
     let rig = setup.start().await;
     rig.until_link("consume", "equipment", "up").await;
-    rig.publish(rounds(64, 0, 1).map(|event| event.with("event_id", "2:1"))).await;
+    rig.publish(rounds(16, 0, 1).map(|event| event.with("event_id", "2:1"))).await;
+    until("every spinner wants a core", async || runnable_threads(&rig) >= spinners).await;
 
     // The timer outlasts four heartbeats.
     let timer = json!([{ "timer": { "name": "a", "delay_ms": 4000, "data": { "n": 7, "do": ["note"] } } }]);
     amqp.publish("equipment", [scripted("k", 1, timer)]).await;
     rig.until_state("puppet", "k", "seen", json!([7])).await;
-    assert_eq!((rig.logged("not consuming"), rig.status().await["waiting"].number()), (0, 3 * 64));
+    assert_eq!((rig.logged("not consuming"), rig.status().await["waiting"].number()), (0, spinners * 16));
     rig.stop().await;
+}
+
+/// The host's threads that are on a core or waiting for one.
+fn runnable_threads(rig: &Rig) -> u64 {
+    let threads = fs::read_dir(format!("/proc/{}/task", rig.pid().as_raw_nonzero())).unwrap();
+    let statuses = threads.filter_map(|thread| fs::read_to_string(thread.ok()?.path().join("status")).ok());
+    statuses.filter(|status| status.contains("State:\tR")).count() as u64
 }
 
 #[tokio::test]
@@ -116,16 +129,22 @@ async fn a_call_that_sleeps_or_waits_on_a_silent_server_is_stopped_on_time() {
 
 #[tokio::test]
 async fn a_call_that_floods_the_host_fails_alone() {
-    let rig = Rig::with("puppet", "retry = []").await;
-    for (act, reason) in [
-        ("huge_error", "handed the host a value of more than 16.0 MiB"),
-        ("emit_forever", "more than 16.0 MiB of state, emits, timers and alerts"),
-        ("set_forever", "more than 16.0 MiB of state, emits, timers and alerts"),
-        ("log_forever", "logged more than 1000 lines"),
-    ] {
-        assert_has(&rig.expect("dead", scripted("k", 1, json!([act]))).await, reason);
-        rig.expect("done", scripted("k", 1, json!(["note"]))).await;
-    }
+    let setup = Rig::setup().plugin("counter", "counter", "");
+    let rig = setup.plugin("puppet", "puppet", "settings.modules = [2]\nretry = []").start().await;
+    let for_puppet = |act| scripted("k", 1, json!([act])).with("event_id", "2:1");
+    // Meanwhile the counter must handle each of its events once, in order and at the first attempt.
+    under_load(&rig, async {
+        for (act, reason) in [
+            ("huge_error", "handed the host a value of more than 16.0 MiB"),
+            ("emit_forever", "more than 16.0 MiB of state, emits, timers and alerts"),
+            ("set_forever", "more than 16.0 MiB of state, emits, timers and alerts"),
+            ("log_forever", "logged more than 1000 lines"),
+        ] {
+            assert_has(&rig.expect("dead", for_puppet(act)).await, reason);
+            rig.expect("done", for_puppet("note")).await;
+        }
+    })
+    .await;
     assert_eq!((rig.list("/v1/state?plugin=puppet").await.len(), rig.status().await["dead"].number()), (1, 4));
     assert!(rig.memory_mib().1 < 300, "{:?}", rig.memory_mib());
 }

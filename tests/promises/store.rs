@@ -1,5 +1,9 @@
 //! Either store forgets what it should, and no more.
 
+mod sync;
+
+use std::time::{Duration, Instant};
+
 use rig::*;
 
 #[tokio::test]
@@ -13,6 +17,34 @@ async fn a_uid_is_forgotten_after_the_window_which_does_not_count_downtime() {
     rig.start().await;
     assert_eq!(rig.publish([event.clone()]).await["duplicates"], 1);
     until("it is taken again", async || rig.publish([event.clone()]).await["accepted"] == 1).await;
+}
+
+#[tokio::test]
+async fn a_uid_is_remembered_for_about_as_long_as_the_window() {
+    let rig = Rig::setup().config("retention.dedup = \"3s\"").plugin("counter", "counter", "").start().await;
+    // Once an event is done, a host on a shared store has taken up its duties, the dedup clock among them.
+    rig.expect("done", event("k", 0)).await;
+    let event = event("k", 1);
+    let first_sent = Instant::now();
+    rig.publish([event.clone()]).await;
+    let first_answered = Instant::now();
+
+    // Each bound is measured so that a slow request cannot break it.
+    let mut last_sent_as_duplicate = first_answered;
+    until("it is taken again", async || {
+        let sent = Instant::now();
+        let is_duplicate = rig.publish([event.clone()]).await["duplicates"] == 1;
+        if is_duplicate {
+            last_sent_as_duplicate = sent;
+        }
+        !is_duplicate
+    })
+    .await;
+    let forgotten_within = first_sent.elapsed();
+    let remembered_for = last_sent_as_duplicate - first_answered;
+    // The dedup clock moves in steps, of up to a second on a busy machine.
+    assert!(forgotten_within > Duration::from_secs(2), "it was forgotten within {forgotten_within:?}");
+    assert!(remembered_for < Duration::from_millis(5500), "it was remembered for {remembered_for:?}");
 }
 
 #[tokio::test]

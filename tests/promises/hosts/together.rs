@@ -78,22 +78,27 @@ async fn pauses_and_switches_cover_the_whole_service() {
 async fn a_schedule_fires_once_and_a_rate_holds_across_hosts() {
     let schedule = "[schedules.tick]\ncron = '* * * * * *'\nevent = '2:1'\nkey = 'k'";
     let setup =
-        Rig::setup().config(schedule).plugin("clock", "puppet", "settings = { modules = [2], do = ['mirror'] }");
+        Rig::setup().config(schedule).plugin("clock", "puppet", "settings = { modules = [2], do = ['witness'] }");
     let service = hosts(3, setup.plugin("slow", "puppet", "rate = '20/s'\nsettings.do = ['mirror']")).await;
-    let times = async |plugin, field| {
-        let items = service[0].list(&format!("/v1/state?plugin={plugin}")).await;
-        let mut times: Vec<_> = items.iter().map(|item| item["value"][field].number()).collect();
-        times.sort_unstable();
-        times
-    };
     let sent_ms = now_ms().cast_unsigned();
     service[0].publish(rounds(60, 0, 1)).await;
     service[0].until_plugin("slow", "done", 60).await;
-    for (earlier_calls, at_ms) in (0..).zip(times("slow", "now_ms").await) {
+    let calls = service[0].list("/v1/state?plugin=slow").await;
+    let mut called_ms: Vec<_> = calls.iter().map(|item| item["value"]["now_ms"].number()).collect();
+    called_ms.sort_unstable();
+    assert_eq!(called_ms.len(), 60);
+    for (earlier_calls, at_ms) in (0..).zip(called_ms) {
         assert!(at_ms + 10 >= sent_ms + earlier_calls * 50, "call {earlier_calls} came after {} ms", at_ms - sent_ms);
     }
-    let ticks = times("clock", "time_ms").await;
-    assert!(ticks.len() >= 2 && ticks.windows(2).all(|pair| pair[0] < pair[1]), "{ticks:?}");
+
+    // A tick's uid is made of its time, and the witness counts how often each uid has been handled.
+    let state = service[0].list("/v1/state?plugin=clock").await;
+    let ticks: Vec<_> = state.iter().filter(|item| item["name"] != "calls").collect();
+    assert!(ticks.len() >= 2, "{state:?}");
+    for tick in ticks {
+        assert!(tick["name"].text().starts_with("tick@"), "{tick}");
+        assert_eq!(tick["value"]["times"], 1, "{tick}");
+    }
     assert_eq!(service[0].status().await["duplicates"], 0);
 }
 
