@@ -16,6 +16,7 @@ use tokio_util::sync::CancellationToken;
 use crate::{
     api,
     broker::Broker,
+    clock,
     cluster::Cluster,
     config::{Config, Source},
     databases,
@@ -57,6 +58,7 @@ impl Host {
 /// Serves until SIGTERM or SIGINT.
 pub async fn run(source: Source) -> Result<()> {
     let stopping = stop_on_signal()?;
+    tokio::spawn(clock::follow_system_clock());
     let config_file = ConfigFile::open(source)?;
     let config = config_file.current();
     let name = format!("{}/{}", hostname::get()?.display(), config.listen);

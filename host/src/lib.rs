@@ -7,6 +7,7 @@ mod api;
 mod author;
 mod broker;
 pub mod cli;
+mod clock;
 mod cluster;
 mod config;
 mod databases;

@@ -17,6 +17,10 @@ use crate::{
 /// The config may change, and the wall clock may be set, while we sleep.
 const LONGEST_NAP_MS: i64 = 500;
 
+/// A last tick that lies further ahead than this was made while the clock was wrong. One that is nearer, as from a
+/// host whose clock is slightly fast, is waited out.
+const MOST_AHEAD_MS: i64 = 60_000;
+
 /// A schedule's expression and zone, and its last tick under them.
 type Mark = (String, i64);
 
@@ -47,8 +51,9 @@ async fn tick(host: &Host, name: &Name, schedule: &Schedule, known: Option<Mark>
         Some(mark) => Some(mark),
         None => host.pipeline.store.remembered::<Mark>(cell.clone()).await?,
     };
-    // A schedule that is new, or has new times, has missed nothing.
-    let tick_ms = match mark.filter(|(when, _)| *when == schedule.when) {
+    // A schedule that is new, has new times, or last ticked under a wrong clock has missed nothing. Should it come to
+    // a tick that it has sent before, that has the same uid, and is dropped as a duplicate.
+    let tick_ms = match mark.filter(|(when, last_ms)| *when == schedule.when && *last_ms <= now_ms + MOST_AHEAD_MS) {
         None => None,
         Some(mark) => match schedule.latest(mark.1, now_ms) {
             None => return Ok(mark),

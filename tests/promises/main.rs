@@ -8,6 +8,7 @@ mod broker;
 mod channels;
 mod chaos;
 mod cli;
+mod clock;
 mod config;
 mod dashboard;
 mod dead_letters;

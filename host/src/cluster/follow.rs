@@ -88,13 +88,14 @@ impl Cluster {
 
     async fn follow_decrees(&self, host: &Host, obeyed: &mut BTreeSet<Name>) {
         let mut decrees: Vec<_> = self.others().iter().flat_map(|other| other.report.decrees.clone()).collect();
-        decrees.sort_by_key(|decree| decree.deed.at_ms);
-        for Decree { plugin, order, serving, deed } in decrees {
+        decrees.retain(|decree| !obeyed.contains(&decree.deed.uid));
+        obeyed.extend(decrees.iter().map(|decree| decree.deed.uid.clone()));
+        // Orders from several hosts are put in sequence by the version that each set out from, not by those hosts' clocks.
+        let applies = |decree: &Decree| host.report().serving(&decree.plugin) == decree.serving;
+        while let Some(next) = decrees.iter().position(applies) {
             // The deed keeps its uid, and so its one entry in the audit list.
-            if obeyed.insert(deed.uid.clone())
-                && host.report().serving(&plugin) == serving
-                && let Err(error) = host.plugins.order(&plugin, order, deed).await
-            {
+            let Decree { plugin, order, deed, .. } = decrees.remove(next);
+            if let Err(error) = host.plugins.order(&plugin, order, deed).await {
                 tracing::warn!(plugin = plugin.as_str(), "cannot follow another host's order: {error:#}");
             }
         }

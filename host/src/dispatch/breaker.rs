@@ -1,4 +1,4 @@
-//! Stops a plugin from spending its events' attempts while everything fails.
+//! Stops a plugin from spending its events' attempts while everything fails. Its times are on the steady clock.
 
 use foldhash::HashSet;
 

@@ -2,6 +2,7 @@
 
 use super::{Fate, Health, breaker::Breaker, retry};
 use crate::{
+    clock::Now,
     config::Policy,
     sandbox::Verdict,
     store::{Cause, Failure, Progress, Seq},
@@ -52,8 +53,9 @@ impl Judge {
         verdict: Verdict,
         policy: &Policy,
         lossy: bool,
-        now_ms: i64,
+        now: Now,
     ) -> Fate {
+        let now_ms = now.wall_ms;
         let failure = match verdict {
             Verdict::Done(effects) => {
                 if self.health() != Health::Condemned {
@@ -77,7 +79,7 @@ impl Judge {
         };
 
         self.suspect(seq);
-        self.breaker.fail(seq, policy.breaker, now_ms);
+        self.breaker.fail(seq, policy.breaker, now.steady_ms);
         // A trap or a passed limit says more about the event than about an outage.
         let outage = self.breaker.is_open() && matches!(failure.cause, Cause::Retry | Cause::Timeout);
         let schedule = if lossy { &[][..] } else { &policy.retry };

@@ -1,4 +1,4 @@
-//! Keeps each lane in order. No I/O and no clock.
+//! Keeps each lane in order. No I/O and no clock: the times that it is given are on the steady clock.
 //!
 //! A lane gives out one job at a time, in the order pushed. A job with no lane waits for nothing.
 
@@ -15,6 +15,13 @@ use crate::store::Seq;
 pub(super) struct Ticket {
     pub seq: Seq,
     pub lane: Option<u64>,
+}
+
+/// A job whose turn it is.
+pub(super) struct Ready {
+    pub ticket: Ticket,
+    /// Whether it comes from being held, and so has done its waiting.
+    pub was_held: bool,
 }
 
 #[derive(Default)]
@@ -55,10 +62,13 @@ impl Lanes {
     }
 
     /// The next job to run, which must then be finished or held. New jobs and retries take turns, unless `untried_first`.
-    pub(super) fn pop(&mut self, untried_first: bool) -> Option<Ticket> {
+    pub(super) fn pop(&mut self, untried_first: bool) -> Option<Ready> {
         self.tried_turn = !self.tried_turn && !untried_first;
-        let tried = if self.tried_turn { self.tried.pop_front() } else { None };
-        tried.or_else(|| Some(self.untried.pop()?.0)).or_else(|| self.tried.pop_front())
+        if self.untried.is_empty() || (self.tried_turn && !self.tried.is_empty()) {
+            self.tried.pop_front().map(|ticket| Ready { ticket, was_held: true })
+        } else {
+            self.untried.pop().map(|Reverse(ticket)| Ready { ticket, was_held: false })
+        }
     }
 
     pub(super) fn finish(&mut self, ticket: Ticket) {

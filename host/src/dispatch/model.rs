@@ -5,9 +5,10 @@ use proptest::{prelude::*, test_runner::RngSeed};
 use super::{
     Fate, Health,
     judge::Judge,
-    lanes::{Lanes, Ticket},
+    lanes::{Lanes, Ready, Ticket},
 };
 use crate::{
+    clock::Now,
     config::{Order, Policy, Span},
     sandbox::{Effects, Verdict},
     store::{Cause, Failure, Progress},
@@ -74,6 +75,10 @@ fn calls() -> impl Strategy<Value = Call> {
     prop_oneof![1 => Just(Call::Done), 1 => Just(Call::Reject), 2 => Just(Call::Defer), 12 => causes.prop_map(Call::Fail)]
 }
 
+fn at(ms: i64) -> Now {
+    Now { wall_ms: ms, steady_ms: ms }
+}
+
 fn policy(retry_ms: &[u64], breaker: usize) -> Policy {
     Policy {
         concurrency: 1,
@@ -97,7 +102,7 @@ proptest! {
                     line.jobs.push(Ticket { seq, lane });
                 }
                 Move::Pop { untried_first } => match lanes.pop(untried_first) {
-                    Some(job) => {
+                    Some(Ready { ticket: job, .. }) => {
                         prop_assert!(line.ready().contains(&job));
                         line.running.push(job);
                     }
@@ -137,7 +142,7 @@ proptest! {
         let (mut now_ms, mut spent, mut first_defer_ms) = (0, 0, None);
         for (call, pause_ms) in turns {
             now_ms += pause_ms;
-            let fate = judge.rule(1, &mut progress, call.verdict(), &policy, false, now_ms);
+            let fate = judge.rule(1, &mut progress, call.verdict(), &policy, false, at(now_ms));
             let free = call == Call::Defer && now_ms - *first_defer_ms.get_or_insert(now_ms) < Span::DAY.ms();
             let delay_ms = progress.due_ms - now_ms;
             match (call, retry_ms.get(spent)) {
@@ -164,7 +169,7 @@ proptest! {
         for (seq, call) in turns {
             now_ms = judge.breaker.probe_ms().unwrap_or(now_ms).max(now_ms);
             let mut progress = Progress::default();
-            judge.rule(seq, &mut progress, call.verdict(), &policy, false, now_ms);
+            judge.rule(seq, &mut progress, call.verdict(), &policy, false, at(now_ms));
             match call {
                 Call::Done => (failed, failures_while_open) = (Vec::new(), 0),
                 Call::Fail(_) if !failed.contains(&seq) => failed.push(seq),
@@ -201,7 +206,8 @@ fn a_probe_takes_an_untried_job_first_and_then_the_others_in_turn() {
 #[test]
 fn probes_spend_attempts_again_after_a_day() {
     let (mut judge, mut progress, policy) = (Judge::default(), Progress::default(), policy(&[], 1));
-    let mut probe = |now_ms| judge.rule(1, &mut progress, Call::Fail(Cause::Retry).verdict(), &policy, false, now_ms);
+    let mut probe =
+        |now_ms| judge.rule(1, &mut progress, Call::Fail(Cause::Retry).verdict(), &policy, false, at(now_ms));
     assert!(matches!(
         [0, Span::DAY.ms() - 1, Span::DAY.ms()].map(&mut probe),
         [Fate::Waiting(_), Fate::Waiting(_), Fate::Dead(_)]

@@ -18,3 +18,10 @@ pub(super) fn spare(progress: &mut Progress, delay_ms: u64, now_ms: i64) -> bool
     }
     left_ms > 0
 }
+
+/// How much longer a job has to wait. If the wall clock has been set back since its due time was stored, the wait is
+/// counted from the last time that the job saw, so that it does not grow by the step.
+pub(super) fn wait_left_ms(progress: &Progress, now_ms: i64) -> i64 {
+    let last_seen_ms = progress.attempts_ms.last().copied().max(progress.spared_since_ms).unwrap_or_default();
+    progress.due_ms - now_ms.max(last_seen_ms)
+}

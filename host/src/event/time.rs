@@ -4,11 +4,14 @@ use std::ops::Range;
 
 use jiff::Timestamp;
 
+use crate::clock::Now;
+
 /// From 1973 to 2286. Outside it, digits such as `20270102` or `20270102030405` are more likely a date.
 const EPOCH_SECONDS: Range<f64> = 1e8..1e10;
 
+/// On the host's wall clock. It can be set, so neither waits nor order may rest on it.
 pub fn now_ms() -> i64 {
-    Timestamp::now().as_millisecond()
+    Now::read().wall_ms
 }
 
 /// Reads RFC 3339, or epoch seconds or milliseconds.

@@ -202,7 +202,7 @@ impl Admission<'_> {
                 // As a timer's would, the name lets it replace one that has not had its turn.
                 let timer = Some(Box::new((Name::default(), Cell::host("recheck", ""))));
                 self.changes.push(Change::Schedule {
-                    due_ms: self.now_ms,
+                    due_ms: Scheduled::AT_ONCE_MS,
                     scheduled: Scheduled { event, target },
                     timer,
                 });

@@ -100,7 +100,7 @@ impl Entry<'_> {
                 // Anything to be handled here comes back through the scheduler, which bounds how much is in memory.
                 (destination, _) => {
                     let scheduled = Scheduled { event, target: destination.map_or(Target::Subscribers, Target::Relay) };
-                    Change::Schedule { due_ms: due_ms.unwrap_or(at_ms), scheduled, timer: None }
+                    Change::Schedule { due_ms: due_ms.unwrap_or(Scheduled::AT_ONCE_MS), scheduled, timer: None }
                 }
             });
         }

@@ -31,8 +31,8 @@ pub use self::{
     postgres::{Heartbeat, InboxRow, Member, Postgres},
     reads::{DeadFilter, DeadSearch, Page, StateFilter},
     rows::{
-        Cause, Cell, CellKind, DeadLetter, Deed, Failure, Job, Payload, PluginRecord, Progress, Scheduled, Seq,
-        Standing, Switch, Target, Version,
+        Cause, Cell, CellKind, DeadLetter, Deed, DuePlace, Failure, Job, Payload, PluginRecord, Progress, Scheduled,
+        Seq, Standing, Switch, Target, Version,
     },
     sqlite::backup,
 };

@@ -6,8 +6,8 @@ use anyhow::{Context, Result};
 use bytes::Bytes;
 
 use super::{
-    AlertFilter, AlertRow, Cause, Cell, Counts, DeadLetter, Deed, Job, PluginRecord, Record, Scheduled, SendResult,
-    Seq, Store, Switch, Version,
+    AlertFilter, AlertRow, Cause, Cell, Counts, DeadLetter, Deed, DuePlace, Job, PluginRecord, Record, Scheduled,
+    SendResult, Seq, Store, Switch, Version,
 };
 use crate::event::{Destination, Event, Name};
 
@@ -47,6 +47,8 @@ pub struct DeadSearch {
     pub(super) filter: DeadFilter,
     pub(super) first: Seq,
     pub(super) last: Seq,
+    /// In a shared store, where hosts number their letters apart, the highest id of each epoch.
+    pub(super) last_of_epochs: Vec<i64>,
 }
 
 pub struct StateFilter {
@@ -90,10 +92,10 @@ reads! {
     fn dead(search: &DeadSearch, page: Page) -> Vec<DeadLetter>;
     fn dead_letter(id: Seq) -> Option<DeadLetter>;
 
-    /// The scheduled events that are due, with their ids, earliest first.
-    fn due(now_ms: i64, rows: usize) -> Vec<(u64, Scheduled)>;
-    /// When the first is due, if that is before `before_ms`.
-    fn next_due_ms(before_ms: i64) -> Option<i64>;
+    /// The scheduled events after this place that are due by `until_ms`, in order.
+    fn due(after: DuePlace, until_ms: i64, rows: usize) -> Vec<(DuePlace, Scheduled)>;
+    /// The first due time between these two.
+    fn next_due_ms(after_ms: i64, before_ms: i64) -> Option<i64>;
     /// Every destination that has events in the outbox.
     fn destinations() -> Vec<Destination>;
     fn outbox(destination: &Destination, page: Page) -> Vec<(u64, Event)>;

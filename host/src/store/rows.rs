@@ -183,6 +183,25 @@ pub struct Scheduled {
     pub target: Target,
 }
 
+impl Scheduled {
+    /// The due time of an event that has no delay. Such events are taken in the order of their rows, so that no
+    /// setting of the clock can hold them up or reorder them.
+    pub const AT_ONCE_MS: i64 = 0;
+}
+
+/// A scheduled event's place in line: by due time, and then by row.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct DuePlace {
+    pub due_ms: i64,
+    pub id: u64,
+}
+
+impl DuePlace {
+    pub const START: Self = Self { due_ms: Scheduled::AT_ONCE_MS, id: 0 };
+    /// After the events that have no delay, and before all that have a due time.
+    pub const START_OF_TIMED: Self = Self { due_ms: Scheduled::AT_ONCE_MS + 1, id: 0 };
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Target {
     Subscribers,

@@ -10,8 +10,14 @@ use anyhow::{Error, Result, anyhow};
 
 use super::{Run, probe::gently};
 use crate::{
+    clock::Now,
     config::Order,
-    dispatch::{Fate, Outcome, judge::Judge, lanes::Ticket},
+    dispatch::{
+        Fate, Outcome,
+        judge::Judge,
+        lanes::{Ready, Ticket},
+        retry,
+    },
     event::{EventId, now_ms, rfc3339},
     printable::Printable,
     sandbox::{Instance, Plugin, Verdict},
@@ -48,14 +54,14 @@ pub(super) enum Stuck {
 }
 
 impl Run {
-    pub(super) fn step(&mut self, now_ms: i64) -> Step {
-        self.try_step(now_ms).unwrap_or_else(|(stuck, error)| {
+    pub(super) fn step(&mut self, now: Now) -> Step {
+        self.try_step(now).unwrap_or_else(|(stuck, error)| {
             self.rest(stuck, error);
             Step::Nothing
         })
     }
 
-    fn try_step(&mut self, now_ms: i64) -> Result<Step, (Stuck, Error)> {
+    fn try_step(&mut self, now: Now) -> Result<Step, (Stuck, Error)> {
         if !self.lanes.has_untried() {
             let page = self.backlog.next_page(self.order() == Order::Strict);
             let page = page.map_err(|error| (Stuck::ReadingBacklog, error))?;
@@ -73,7 +79,9 @@ impl Run {
                 return Ok(Step::Moved);
             }
         }
-        let Some(ticket) = self.lanes.pop(self.judge.breaker.is_open()) else { return Ok(Step::Nothing) };
+        let Some(Ready { ticket, was_held }) = self.lanes.pop(self.judge.breaker.is_open()) else {
+            return Ok(Step::Nothing);
+        };
         let job = match self.backlog.take(ticket.seq) {
             Ok(Some(job)) => job,
             Ok(None) => {
@@ -82,7 +90,7 @@ impl Run {
                 return Ok(Step::Moved);
             }
             Err(error) => {
-                self.lanes.hold(ticket, now_ms, true);
+                self.lanes.hold(ticket, now.steady_ms, true);
                 return Err((Stuck::Job(ticket.seq), error));
             }
         };
@@ -90,16 +98,16 @@ impl Run {
         let id = job.event.id;
         if id == EventId::CLEAR {
             if let Err(error) = self.clear_alert(ticket, &job) {
-                self.lanes.hold(ticket, now_ms, true);
+                self.lanes.hold(ticket, now.steady_ms, true);
                 self.backlog.put(job, self.mark);
                 return Err((Stuck::Job(ticket.seq), error));
             }
             return Ok(Step::Moved);
         }
         let plugin = self.duty.plugin.as_ref().filter(|plugin| plugin.handles(id)).cloned();
-        let due_ms = job.progress.due_ms;
-        if due_ms == Progress::NEVER_MS || (due_ms > now_ms && plugin.is_some()) {
-            self.hold(ticket, due_ms);
+        let is_early = !was_held && plugin.is_some() && retry::wait_left_ms(&job.progress, now.wall_ms) > 0;
+        if is_early || job.progress.due_ms == Progress::NEVER_MS {
+            self.hold_until_due(ticket, &job.progress);
             self.backlog.put(job, self.mark);
             return Ok(Step::Moved);
         }
@@ -114,7 +122,7 @@ impl Run {
             } else {
                 format!("the plugin does not subscribe to {id}")
             };
-            self.record(ticket, job, None, 0, now_ms, Fate::Dead(Failure::new(Cause::Unhandled, reason)));
+            self.record(ticket, job, None, 0, now.wall_ms, Fate::Dead(Failure::new(Cause::Unhandled, reason)));
             return Ok(Step::Moved);
         };
         self.pacer.start(plugin.policy.rate);
@@ -141,12 +149,13 @@ impl Run {
         if let Some(pool) = &mut self.pool {
             pool.put(instance);
         }
-        let (now_ms, attempt) = (now_ms(), job.attempt());
+        let now = Now::read();
+        let attempt = job.attempt();
         let verdict = match verdict {
             Ok(verdict) => verdict,
             Err(error) => {
                 self.in_doubt_up_to = self.in_doubt_up_to.max(job.seq);
-                self.lanes.hold(ticket, now_ms, true);
+                self.lanes.hold(ticket, now.steady_ms, true);
                 self.backlog.put(job, self.mark);
                 return self.rest(Stuck::Job(ticket.seq), error);
             }
@@ -157,8 +166,8 @@ impl Run {
         let current = self.duty.plugin.as_ref().is_some_and(|serving| serving.grants.code.version == version);
         let judge = if current { &mut self.judge } else { &mut Judge::default() };
         let lossy = matches!(verdict, Verdict::Retry(_)) && plugin.grants.envelope.catalogue.is_lossy(job.event.id);
-        let fate = judge.rule(job.seq, &mut job.progress, verdict, &plugin.policy, lossy, now_ms);
-        self.stats.lock().note(&job, &fate, took.as_micros() as u64, memory_bytes, now_ms);
+        let fate = judge.rule(job.seq, &mut job.progress, verdict, &plugin.policy, lossy, now);
+        self.stats.lock().note(&job, &fate, took.as_micros() as u64, memory_bytes, now.wall_ms);
         if matches!(fate, Fate::Done(_)) {
             let (plugin, event) = (self.wiring.name.as_str(), &job.event);
             tracing::debug!(
@@ -169,7 +178,7 @@ impl Run {
                 event.id
             );
         }
-        self.record(ticket, job, Some(version), attempt, now_ms, fate);
+        self.record(ticket, job, Some(version), attempt, now.wall_ms, fate);
     }
 
     fn record(&mut self, ticket: Ticket, job: Job, version: Option<Version>, attempt: u32, at_ms: i64, fate: Fate) {
@@ -184,7 +193,7 @@ impl Run {
             Fate::Cancelled => self.lanes.finish(ticket),
             Fate::Waiting(failure) => {
                 self.note(&job, failure, || format!("it runs again from {}", rfc3339(job.progress.due_ms)));
-                self.hold(ticket, job.progress.due_ms);
+                self.hold_until_due(ticket, &job.progress);
                 self.backlog.put(job.clone(), self.mark);
             }
             Fate::Dead(failure) => {
@@ -195,7 +204,17 @@ impl Run {
         self.outcomes.push(Outcome { job, version, attempt, at_ms, mark: self.mark, fate });
     }
 
-    /// Sets a job aside, as the plugin's order says. One that is never due is a dead letter.
+    /// A due time is stored on the wall clock, and waited for on the steady one.
+    fn hold_until_due(&mut self, ticket: Ticket, progress: &Progress) {
+        let now = Now::read();
+        match progress.due_ms {
+            Progress::NEVER_MS => self.hold(ticket, Progress::NEVER_MS),
+            // Rounded up, since the two clocks' milliseconds do not begin together.
+            _ => self.hold(ticket, now.steady_ms + retry::wait_left_ms(progress, now.wall_ms) + 1),
+        }
+    }
+
+    /// Sets a job aside until a time on the steady clock, as the plugin's order says. One that is never due is a dead letter.
     fn hold(&mut self, ticket: Ticket, due_ms: i64) {
         let order = self.order();
         if due_ms == Progress::NEVER_MS && (order != Order::Strict || ticket.lane.is_none()) {
@@ -219,7 +238,7 @@ impl Run {
     }
 
     fn rest(&mut self, stuck: Stuck, error: Error) {
-        self.rest_until_ms = now_ms() + REST_MS;
+        self.rest_until_ms = Now::read().steady_ms + REST_MS;
         self.stuck = Some(stuck);
         self.stall.failed(&anyhow!("{error:#}; its events wait, and no attempt is spent"));
     }

@@ -31,8 +31,9 @@ use super::{
 };
 use crate::{
     allocator::return_free_memory,
+    clock::Now,
     config::Policy,
-    event::{EventId, now_ms},
+    event::EventId,
     sandbox::{Cells, Pool, ledger_scope},
     stalls::StallWatch,
     store::{Seq, Version},
@@ -70,7 +71,7 @@ pub(super) struct Run {
     running: FuturesUnordered<Call>,
     judge: Judge,
     pacer: Pacer,
-    /// After the host itself has failed, nothing starts before this.
+    /// After the host itself has failed, nothing starts before this time on the steady clock.
     rest_until_ms: i64,
     /// What the host itself last failed at, until that succeeds.
     stuck: Option<Stuck>,
@@ -146,15 +147,15 @@ impl Run {
             self.backlog.trim();
             let committed_mark = self.committed.mark();
             self.cells.trim(committed_mark);
-            let (began, began_ms) = (Instant::now(), now_ms());
-            let idle = self.round(began_ms).await;
+            let (began, now) = (Instant::now(), Now::read());
+            let idle = self.round(now).await;
             self.report(idle);
             self.advance_halt();
             if !idle {
                 continue;
             }
 
-            let nap = self.nap(began, began_ms);
+            let nap = self.nap(began, now.steady_ms);
             let needs_commit =
                 self.halt.is_some() || self.mark - committed_mark > OWN_UNCOMMITTED_BYTES || self.backlog.is_heavy();
             tokio::select! {
@@ -244,9 +245,9 @@ impl Run {
     }
 
     /// Returns whether it ended because nothing more can start.
-    async fn round(&mut self, now_ms: i64) -> bool {
+    async fn round(&mut self, now: Now) -> bool {
         let (mut began, mut polling) = (Instant::now(), true);
-        self.lanes.wake(now_ms);
+        self.lanes.wake(now.steady_ms);
         loop {
             // Ends and starts take turns, so that a slot is filled as soon as it is free.
             if polling {
@@ -256,7 +257,7 @@ impl Run {
                     _ => (began, polling) = (Instant::now(), false),
                 }
             }
-            match if self.may_start(now_ms) { self.step(now_ms) } else { Step::Nothing } {
+            match if self.may_start(now.steady_ms) { self.step(now) } else { Step::Nothing } {
                 Step::Nothing if !polling => return true,
                 Step::Nothing | Step::Moved => {}
                 Step::Call(mut call) => match poll_fn(|cx| Poll::Ready(call.as_mut().poll(cx))).await {
@@ -304,8 +305,8 @@ impl Run {
 
     /// How long an idle runner may sleep: until the first thing that was still ahead when its last round began.
     fn nap(&mut self, began: Instant, began_ms: i64) -> Option<Duration> {
-        let now_ms = now_ms();
-        // The wall clock may be set while we sleep.
+        let now_ms = Now::read().steady_ms;
+        // A job that holds its key as a dead letter is never due, and tokio cannot sleep that long.
         let until = |at_ms: i64| Duration::from_millis((at_ms - now_ms).clamp(0, 10_000).cast_unsigned());
         let rate = self.policy().and_then(|policy| policy.rate);
         let rest_ms = self.judge.breaker.probe_ms().unwrap_or_default().max(self.rest_until_ms);

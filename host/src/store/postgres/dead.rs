@@ -4,15 +4,19 @@ use anyhow::Result;
 use tokio_postgres::{Row, types::ToSql};
 
 use super::{Postgres, bytes, matching, name, number, paged};
-use crate::{
-    event::now_ms,
-    store::{DeadFilter, DeadLetter, DeadSearch, Page, Seq},
-};
+use crate::store::{DeadFilter, DeadLetter, DeadSearch, Page, Seq};
 
 const LETTERS: &str = "SELECT id, plugin, at_ms, details, payload FROM dead";
 
+/// The highest id of each epoch, which is the high half of an id. It hops down the index from one epoch to the next.
+const LAST_OF_EPOCHS: &str = "
+    WITH RECURSIVE hop(last) AS (
+        SELECT max(id) FROM dead UNION ALL
+        SELECT (SELECT max(id) FROM dead WHERE id < last >> 32 << 32) FROM hop WHERE last IS NOT NULL)
+    SELECT last FROM hop WHERE last IS NOT NULL";
+
 impl Postgres {
-    pub async fn search_dead(&self, mut filter: DeadFilter) -> Result<DeadSearch> {
+    pub async fn search_dead(&self, filter: DeadFilter) -> Result<DeadSearch> {
         let (mut first, mut last) = (0, i64::MAX.cast_unsigned());
         if filter.since_ms.is_some() || filter.until_ms.is_some() {
             let sql =
@@ -21,16 +25,18 @@ impl Postgres {
             let bounds = |row: &Row| Ok((number(row, 0)?, number(row, 1)?));
             (first, last) = self.one(sql, &[&since_ms, &until_ms], bounds).await?.unwrap_or_default();
         }
-        // Hosts number their letters apart, so only its time can keep out one that a replay has just led to.
-        filter.until_ms = Some(filter.until_ms.unwrap_or(i64::MAX).min(now_ms() + 1));
-        Ok(DeadSearch { filter, first, last })
+        // This keeps out the letters that a replay of these leads to, which it would otherwise replay in turn.
+        let last_of_epochs = self.read(LAST_OF_EPOCHS, &[], |row| Ok(row.get::<_, i64>(0))).await?;
+        Ok(DeadSearch { filter, first, last, last_of_epochs })
     }
 
     pub async fn dead(&self, search: &DeadSearch, page: Page) -> Result<Vec<DeadLetter>> {
         let DeadFilter { ids, plugin, cause, tenant, key, uid, since_ms, until_ms } = &search.filter;
         let first = i64::try_from(search.first.max(page.after.saturating_add(1))).unwrap_or(i64::MAX);
         let (last, rows, since_ms) = (search.last.cast_signed(), page.rows as i64, since_ms.unwrap_or(i64::MIN));
-        let mut params: Vec<&(dyn ToSql + Sync)> = vec![&first, &last, &rows, &since_ms, until_ms];
+        let until_ms = until_ms.unwrap_or(i64::MAX);
+        let mut params: Vec<&(dyn ToSql + Sync)> =
+            vec![&first, &last, &rows, &since_ms, &until_ms, &search.last_of_epochs];
         let columns = [("plugin", bytes(plugin)), ("tenant", bytes(tenant)), ("key", bytes(key)), ("uid", bytes(uid))];
         let mut scope = matching(&mut params, &columns);
         scope.extend(cause.map(|cause| format!(" AND cause = '{cause}'")));
@@ -40,7 +46,9 @@ impl Postgres {
             scope += &format!(" AND id = ANY (${})", params.len());
         }
         let sql = format!(
-            "{LETTERS} WHERE id BETWEEN $1 AND $2 AND at_ms + 0 >= $4 AND at_ms + 0 < $5 {scope} ORDER BY id LIMIT $3"
+            "{LETTERS} WHERE id BETWEEN $1 AND $2 AND at_ms + 0 >= $4 AND at_ms + 0 < $5 {scope}
+             AND id + 0 <= (SELECT last FROM unnest($6::bigint[]) AS last WHERE last >> 32 = id >> 32)
+             ORDER BY id LIMIT $3"
         );
         self.read(&paged(&sql, "payload"), &params, letter).await
     }

@@ -10,8 +10,8 @@ use super::{Postgres, bytes, matching, name, number, paged, unpack};
 use crate::{
     event::{Destination, Event, EventId, Fingerprint, Name},
     store::{
-        AlertFilter, AlertRow, Cell, CellKind, Counts, Deed, Job, Page, PluginRecord, Record, Scheduled, SendResult,
-        Seq, StateFilter, Switch, Version, pack,
+        AlertFilter, AlertRow, Cell, CellKind, Counts, Deed, DuePlace, Job, Page, PluginRecord, Record, Scheduled,
+        SendResult, Seq, StateFilter, Switch, Version, pack,
     },
 };
 
@@ -98,15 +98,21 @@ impl Postgres {
         self.one("SELECT seq, progress, event FROM waiting WHERE seq = $1", &[&seq.cast_signed()], job).await
     }
 
-    pub async fn due(&self, now_ms: i64, rows: usize) -> Result<Vec<(u64, Scheduled)>> {
-        let sql =
-            format!("SELECT id, scheduled FROM scheduled WHERE due_ms <= $2 AND {OWN} ORDER BY due_ms, id LIMIT $3");
-        self.read(&paged(&sql, "scheduled"), &[&self.mask(), &now_ms, &(rows as i64)], numbered).await
+    pub async fn due(&self, after: DuePlace, until_ms: i64, rows: usize) -> Result<Vec<(DuePlace, Scheduled)>> {
+        let sql = format!(
+            "SELECT due_ms, id, scheduled FROM scheduled WHERE (due_ms, id) > ($2, $3) AND due_ms <= $4 AND {OWN}
+             ORDER BY 1, 2 LIMIT $5"
+        );
+        let params: [&(dyn ToSql + Sync); 5] =
+            [&self.mask(), &after.due_ms, &after.id.cast_signed(), &until_ms, &(rows as i64)];
+        let read = |row: &Row| Ok((DuePlace { due_ms: row.get(0), id: number(row, 1)? }, unpack(row, 2)?));
+        self.read(&paged(&sql, "scheduled"), &params, read).await
     }
 
-    pub async fn next_due_ms(&self, before_ms: i64) -> Result<Option<i64>> {
-        let sql = format!("SELECT due_ms FROM scheduled WHERE due_ms < $2 AND {OWN} ORDER BY 1 LIMIT 1");
-        self.one(&sql, &[&self.mask(), &before_ms], |row| Ok(row.get(0))).await
+    pub async fn next_due_ms(&self, after_ms: i64, before_ms: i64) -> Result<Option<i64>> {
+        let sql =
+            format!("SELECT due_ms FROM scheduled WHERE due_ms > $2 AND due_ms < $3 AND {OWN} ORDER BY 1 LIMIT 1");
+        self.one(&sql, &[&self.mask(), &after_ms, &before_ms], |row| Ok(row.get(0))).await
     }
 
     pub async fn destinations(&self) -> Result<Vec<Destination>> {

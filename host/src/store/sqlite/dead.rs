@@ -26,7 +26,7 @@ impl Sqlite {
                 )?,
             })
         })?;
-        Ok(DeadSearch { filter, first, last })
+        Ok(DeadSearch { filter, first, last, last_of_epochs: Vec::new() })
     }
 
     pub fn dead(&self, search: &DeadSearch, page: Page) -> Result<Vec<DeadLetter>> {

@@ -10,8 +10,8 @@ use super::{Page, Sqlite, collect, number, pack, text, unpack};
 use crate::{
     event::{Destination, Event, Name},
     store::{
-        AlertFilter, AlertRow, Cell, CellKind, Counts, Deed, Job, PluginRecord, Scheduled, SendResult, Seq, Switch,
-        Version,
+        AlertFilter, AlertRow, Cell, CellKind, Counts, Deed, DuePlace, Job, PluginRecord, Scheduled, SendResult, Seq,
+        Switch, Version,
     },
 };
 
@@ -50,19 +50,20 @@ impl Sqlite {
         })
     }
 
-    pub fn due(&self, now_ms: i64, rows: usize) -> Result<Vec<(u64, Scheduled)>> {
+    pub fn due(&self, after: DuePlace, until_ms: i64, rows: usize) -> Result<Vec<(DuePlace, Scheduled)>> {
         self.read(|db| {
-            let mut query =
-                db.prepare_cached("SELECT id, scheduled FROM scheduled WHERE due_ms <= ? ORDER BY due_ms, id")?;
-            collect(query.query([now_ms])?, rows, |row| Ok((number(row, 0)?, unpack(row, 1)?)))
+            let mut query = db.prepare_cached(
+                "SELECT due_ms, id, scheduled FROM scheduled WHERE (due_ms, id) > (?, ?) AND due_ms <= ? ORDER BY 1, 2",
+            )?;
+            let read = |row: &Row| Ok((DuePlace { due_ms: row.get(0)?, id: number(row, 1)? }, unpack(row, 2)?));
+            collect(query.query((after.due_ms, after.id.cast_signed(), until_ms))?, rows, read)
         })
     }
 
-    pub fn next_due_ms(&self, before_ms: i64) -> Result<Option<i64>> {
+    pub fn next_due_ms(&self, after_ms: i64, before_ms: i64) -> Result<Option<i64>> {
         self.read(|db| {
-            Ok(db
-                .prepare_cached("SELECT min(due_ms) FROM scheduled WHERE due_ms < ?")?
-                .query_one([before_ms], |row| row.get(0))?)
+            let mut query = db.prepare_cached("SELECT min(due_ms) FROM scheduled WHERE due_ms > ? AND due_ms < ?")?;
+            Ok(query.query_one([after_ms, before_ms], |row| row.get(0))?)
         })
     }
 
