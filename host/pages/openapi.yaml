@@ -242,6 +242,7 @@ components:
               state: {enum: [connecting, up, blocked, down, held]}
               reason: *text
               messages: *count
+              caught_up: {type: boolean, description: Whether a consumed queue has been read up to the depth that it had when the link came up}
               ready: &maybe_count {type: [integer, "null"]}
         hosts:
           description: Null unless the store is PostgreSQL

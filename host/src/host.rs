@@ -25,6 +25,7 @@ use crate::{
     sandbox::Sandbox,
     schedules, spans,
     store::Store,
+    timer_hold::TimerHold,
     troubles,
 };
 
@@ -153,8 +154,9 @@ impl Host {
 
     /// Runs until it is dropped.
     async fn duties(&self) -> Result<()> {
+        let mut timer_hold = TimerHold::new();
         tokio::join!(
-            self.pipeline.run_scheduler(),
+            self.pipeline.run_scheduler(|| timer_hold.held_plugins(self)),
             self.pipeline.run_inbox(),
             schedules::run(self),
             troubles::run(self),

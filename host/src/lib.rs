@@ -26,4 +26,5 @@ mod sql;
 mod stalls;
 mod store;
 mod throttle;
+mod timer_hold;
 mod troubles;

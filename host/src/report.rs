@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     broker::LinkReport,
+    clock::Now,
     cluster::Decree,
     dispatch::Stats,
     event::Name,
@@ -25,6 +26,8 @@ pub struct HostReport {
     pub intake_stopped: Option<String>,
     pub stalled: Vec<Stall>,
     pub decrees: Vec<Decree>,
+    /// Differs from one report to the next, so that the others can tell a host that has gone silent.
+    pub steady_ms: i64,
 }
 
 #[derive(Serialize)]
@@ -73,6 +76,7 @@ impl Host {
             links: self.broker.iter().flat_map(|broker| broker.links()).collect(),
             intake_stopped: self.pipeline.intake_stopped(),
             stalled: self.pipeline.stalls().all(),
+            steady_ms: Now::read().steady_ms,
             decrees: self.cluster.iter().flat_map(|cluster| cluster.decrees()).collect(),
         }
     }

@@ -11,6 +11,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     Broker,
+    catch_up::CONFIRMATION_LASTS,
     link::{self, Link},
 };
 
@@ -55,6 +56,9 @@ pub struct LinkReport {
     pub state: LinkState,
     #[serde(flatten)]
     pub traffic: Traffic,
+    /// Whether a consumed queue has been read up to the depth that it had when the link came up.
+    #[serde(default)]
+    pub caught_up: bool,
 }
 
 /// A role, and the queue or exchange that it is played on.
@@ -104,9 +108,11 @@ impl Drop for Attempts {
 impl Broker {
     pub fn links(&self) -> Vec<LinkReport> {
         let (links, traffic) = (self.links.lock().clone(), self.traffic.lock());
+        let confirmations = self.caught_up.lock();
         let report = |(link, state): (LinkName, _)| {
             let traffic = traffic.get(&link).copied().unwrap_or_default();
             LinkReport {
+                caught_up: confirmations.get(&link).is_some_and(|at| at.elapsed() < CONFIRMATION_LASTS),
                 host: self.pipeline.store.shared().map(|store| store.name.clone()),
                 role: link.0,
                 name: link.1,

@@ -12,6 +12,7 @@ use tokio_util::sync::CancellationToken;
 use super::{
     Broker,
     attempts::{Attempts, LinkState, Role},
+    catch_up::CatchUp,
     feed::Feed,
     link::{Link, promptly},
     topology::{Binding, Inlet, declare_exchange, exists, short},
@@ -70,6 +71,7 @@ impl Consume {
         let Broker { topology, config, .. } = &*self.broker;
         let catalogue = config.borrow().envelope.catalogue.clone();
         let dead_queue = promptly(topology.declare_queue(&link.connection, &self.inlet, &catalogue)).await?;
+        let catch_up = CatchUp::begin(&self.broker, link, &self.attempts.name).await?;
         let feed = promptly(Feed::subscribe(link, &self.attempts.name.1, &self.inlet, false)).await?;
 
         // A queue that has no leader never answers, and this one must not hold up the events.
@@ -85,6 +87,7 @@ impl Consume {
             result = feeds => result.map(drop),
             result = self.keep_bound(link) => result,
             result = self.keep_measured(link) => result,
+            result = catch_up.run() => result,
         }
     }
 

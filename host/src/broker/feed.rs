@@ -3,7 +3,7 @@
 //! Acks are cumulative, and follow the commit. They go only to the channel that made the delivery,
 //! so after a reconnect the broker delivers again, and dedup recognises what was committed.
 
-use std::pin::pin;
+use std::{pin::pin, sync::atomic::Ordering::Relaxed};
 
 use anyhow::{Result, bail};
 use futures_util::{FutureExt, StreamExt, stream};
@@ -109,6 +109,7 @@ impl Feed {
                     (last_tag, wire_bytes) = batch?;
                     link.released.send_modify(|released| *released += wire_bytes);
                 }
+                link.messages.committed.fetch_add(last_tag - acked, Relaxed);
                 channel.basic_ack(last_tag, BasicAckOptions { multiple: true }).await?;
                 broker.note_traffic(&name, |traffic| traffic.messages += last_tag - acked);
             }

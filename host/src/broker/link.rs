@@ -6,7 +6,10 @@
 
 use std::{
     os::fd::OwnedFd,
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
     time::{Duration, Instant},
 };
 
@@ -46,10 +49,18 @@ pub(super) struct Endpoints {
     pub ca_pem: Option<String>,
 }
 
+/// How many messages one link has had.
+#[derive(Default)]
+pub(super) struct MessageCounts {
+    pub delivered: AtomicU64,
+    pub committed: AtomicU64,
+}
+
 pub(super) struct Link {
     pub connection: Connection,
     /// The bytes of all bodies that have been committed.
     pub released: watch::Sender<u64>,
+    pub messages: Arc<MessageCounts>,
     consumers: Consumers,
     pump: tokio::sync::Mutex<JoinSet<Result<()>>>,
 }
@@ -72,7 +83,8 @@ impl Endpoints {
         let near = TcpStream::from_std(OwnedFd::from(near.into_std()?).into())?;
         let near = Mutex::new(Some(near.compat()));
         let (consumers, released, mut pump) = (Consumers::default(), watch::Sender::new(0), JoinSet::new());
-        pump.spawn(carry(remote, far, consumers.clone(), released.subscribe()));
+        let messages = Arc::new(MessageCounts::default());
+        pump.spawn(carry(remote, far, consumers.clone(), messages.clone(), released.subscribe()));
 
         let once = move |_: AMQPUri, _: async_rs::TokioRuntime| {
             let near = near.lock().take().map(AsyncTcpStream::Plain);
@@ -80,7 +92,7 @@ impl Endpoints {
         };
         let properties = ConnectionProperties::default().with_connection_name(label.into());
         match Connection::connector(uri.clone(), runtime, once, properties).await {
-            Ok(connection) => Ok(Link { connection, released, consumers, pump: pump.into() }),
+            Ok(connection) => Ok(Link { connection, released, messages, consumers, pump: pump.into() }),
             Err(error) if error.is_amqp_error() => Err(error.into()),
             // lapin has only seen its local socket close. The pump knows why.
             Err(error) => {
@@ -144,6 +156,7 @@ async fn carry(
     remote: impl AsyncRead + AsyncWrite,
     local: UnixStream,
     consumers: Consumers,
+    messages: Arc<MessageCounts>,
     mut released: watch::Receiver<u64>,
 ) -> Result<()> {
     let ((mut from_broker, mut to_broker), (from_lapin, mut to_lapin)) = (remote.split(), local.compat().split());
@@ -161,6 +174,7 @@ async fn carry(
             for (channel, consumer) in consumers.lock().iter() {
                 let own: Vec<_> = splitter.deliveries.extract_if(.., |delivery| delivery.channel == *channel).collect();
                 let bytes: u64 = own.iter().map(|delivery| delivery.body.bytes.len() as u64).sum();
+                messages.delivered.fetch_add(own.len() as u64, Relaxed);
                 // What a consumer no longer takes stays unacked, and goes back to its queue.
                 if !own.is_empty() && consumer.send(own).is_ok() {
                     delivered_bytes += bytes;

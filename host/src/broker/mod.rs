@@ -4,6 +4,7 @@
 //! So a deleted queue, a full one or a memory alarm holds up nothing else.
 
 mod attempts;
+mod catch_up;
 mod consume;
 mod feed;
 mod frames;
@@ -16,7 +17,7 @@ use std::{
     fs,
     path::Path,
     sync::Arc,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -25,7 +26,7 @@ use parking_lot::Mutex;
 use tokio::{sync::watch, task::JoinSet};
 use tokio_util::sync::CancellationToken;
 
-pub use self::attempts::{LinkReport, LinkState};
+pub use self::attempts::{LinkReport, LinkState, Role};
 use self::{
     attempts::{LinkName, Traffic},
     consume::Consume,
@@ -33,7 +34,11 @@ use self::{
     relay::Relay,
     topology::{Inlet, Topology},
 };
-use crate::{config::Config, pipeline::Pipeline};
+use crate::{
+    config::Config,
+    event::{BROADCAST_MODULE, EventId, Subscription},
+    pipeline::Pipeline,
+};
 
 const HEARTBEAT_SECONDS: u16 = 10;
 /// How deep an event is in a chain of emits, so that a loop between services ends too.
@@ -46,6 +51,8 @@ pub struct Broker {
     topology: Topology,
     links: Mutex<BTreeMap<LinkName, LinkState>>,
     traffic: Mutex<BTreeMap<LinkName, Traffic>>,
+    /// The links that have caught up with their queues, and when each last confirmed that.
+    caught_up: Mutex<BTreeMap<LinkName, Instant>>,
 }
 
 impl Broker {
@@ -54,7 +61,15 @@ impl Broker {
         let first = config.borrow().clone();
         let settings = Self::settings(&first)?;
         Ok(settings.map(|(endpoints, topology)| {
-            Arc::new(Self { config, pipeline, endpoints, topology, links: Mutex::default(), traffic: Mutex::default() })
+            Arc::new(Self {
+                config,
+                pipeline,
+                endpoints,
+                topology,
+                links: Mutex::default(),
+                traffic: Mutex::default(),
+                caught_up: Mutex::default(),
+            })
         }))
     }
 
@@ -89,6 +104,16 @@ impl Broker {
         let topology = Topology::new(&broker.queue_prefix, &config.service);
         topology.check(config.catalogue())?;
         Ok(Some((Endpoints { uris, ca_pem }, topology)))
+    }
+
+    /// The queue that this service consumes for the events of a subscription, if there is one.
+    pub fn queue_for(&self, subscription: Subscription) -> Option<String> {
+        let inlet = match subscription.module() {
+            BROADCAST_MODULE => Inlet::Broadcast,
+            _ if subscription.covers(EventId::SYSTEM) => Inlet::System,
+            module => Inlet::Queue(self.config.borrow().catalogue().consumed_queue(module)?.clone()),
+        };
+        Some(self.topology.queue(&inlet))
     }
 
     /// Returns after `stop`, once every delivery that was taken is committed and acked.

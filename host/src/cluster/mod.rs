@@ -41,6 +41,8 @@ pub struct Other {
     pub name: String,
     pub partitions: usize,
     pub report: HostReport,
+    /// When its report was last seen to change.
+    pub heard: Instant,
 }
 
 impl Cluster {
@@ -77,10 +79,8 @@ impl Cluster {
                 let first = willing && !std::mem::replace(&mut was_willing, true);
                 self.due.send_replace(self.share(&members, worn || first));
                 let others = members.into_iter().filter(|member| member.willing && member.id != self.store.host);
-                let other = |Member { name, partitions, report, .. }| {
-                    Arc::new(Other { name, partitions, report: serde_json::from_slice(&report).unwrap_or_default() })
-                };
-                self.others.send_replace(others.map(other).collect());
+                let others = others.map(|member| self.other(member)).collect();
+                self.others.send_replace(others);
             }
             let _ = tokio::time::timeout(BEAT_EVERY, async {
                 if willing || host.loaded.is_cancelled() {
@@ -91,6 +91,14 @@ impl Cluster {
             })
             .await;
         }
+    }
+
+    fn other(&self, Member { name, partitions, report, .. }: Member) -> Arc<Other> {
+        let report: HostReport = serde_json::from_slice(&report).unwrap_or_default();
+        let known = self.others.borrow();
+        let unchanged = known.iter().find(|other| other.name == name && other.report.steady_ms == report.steady_ms);
+        let heard = unchanged.map_or_else(Instant::now, |other| other.heard);
+        Arc::new(Other { name, partitions, report, heard })
     }
 
     /// Every host works the shares out alike: as even as can be, with the older hosts taking what is left over.

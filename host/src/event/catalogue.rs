@@ -199,6 +199,12 @@ impl Catalogue {
         self.consumed.as_ref().is_some_and(|consumed| consumed.contains(queue))
     }
 
+    /// A module's queue, if this service consumes it.
+    pub fn consumed_queue(&self, module: u16) -> Option<&Name> {
+        let (name, module) = self.modules.get(&module)?;
+        queue_of(name, module).filter(|queue| self.consumes(queue))
+    }
+
     /// Where an event that begins here must be relayed, if anywhere.
     pub fn destination(&self, id: EventId) -> Option<Destination> {
         self.consumed.as_ref()?;

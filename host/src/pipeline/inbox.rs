@@ -2,36 +2,46 @@
 //!
 //! A row is deleted in the commit that holds its events' outcomes or waiting rows.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
 
 use anyhow::Result;
 use futures_util::future::try_join_all;
 
 use super::{Batch, Pipeline, Watch};
-use crate::store::{Change, InboxRow};
+use crate::store::{Change, InboxPage};
 
 /// How soon what another host has written is seen. This host's own is seen at once.
 pub(super) const POLL_EVERY: Duration = Duration::from_millis(20);
 
 impl Pipeline {
+    /// The events that had arrived for this host's partitions by this time have their places in the pipeline.
+    /// A timer fires only up to here, so that it never overtakes an event that came before it fell due.
+    pub fn inbox_read_through_ms(&self) -> i64 {
+        self.signals.inbox_read_through_ms.load(Relaxed)
+    }
+
     /// Runs until it is dropped.
     pub async fn run_inbox(self: &Arc<Self>) {
         let Some(store) = self.store.shared() else { return };
         let mut stall = self.stalls().watch("the inbox");
-        let mut rows = Vec::new();
+        let mut page = InboxPage::default();
         loop {
-            let taken: Vec<_> = rows.iter().map(|row: &InboxRow| row.id.cast_signed()).collect();
+            let taken: Vec<_> = page.rows.iter().map(|row| row.id.cast_signed()).collect();
             // The next rows are read while these are handled.
-            let (committed, next) = tokio::join!(self.take(rows), store.inbox(&taken));
-            rows = stall.check(committed.and(next)).unwrap_or_default();
-            if rows.is_empty() && taken.is_empty() {
+            let (committed, next) = tokio::join!(self.take(page), store.inbox(&taken));
+            page = stall.check(committed.and(next)).unwrap_or_default();
+            if page.rows.is_empty() && taken.is_empty() {
+                self.signals.inbox_read_through_ms.store(page.complete_through_ms, Relaxed);
                 let _ = tokio::time::timeout(POLL_EVERY, self.signals.inbox.notified()).await;
             }
         }
     }
 
-    async fn take(self: &Arc<Self>, rows: Vec<InboxRow>) -> Result<()> {
-        let (mut rows, mut commits) = (rows.into_iter().peekable(), Vec::new());
+    async fn take(self: &Arc<Self>, page: InboxPage) -> Result<()> {
+        let (mut rows, mut commits) = (page.rows.into_iter().peekable(), Vec::new());
         while let Some(ask) = rows.peek().map(|row| row.ask.clone()) {
             let mut batch = Batch::default();
             while let Some(row) = rows.next_if(|row| row.ask == ask) {
@@ -51,6 +61,7 @@ impl Pipeline {
                 }
             }));
         }
+        self.signals.inbox_read_through_ms.store(page.complete_through_ms, Relaxed);
         Ok(try_join_all(commits).await.map(drop)?)
     }
 }

@@ -18,10 +18,10 @@ mod waiter;
 mod writer;
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeMap, BTreeSet},
     sync::{
         Arc,
-        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
+        atomic::{AtomicBool, AtomicI64, AtomicU64, Ordering::Relaxed},
         mpsc,
     },
     thread,
@@ -63,9 +63,10 @@ impl Gate {
     }
 }
 
-/// What plugins subscribe to, outside the modules' queues.
+/// What plugins subscribe to.
 #[derive(Clone, Default, PartialEq)]
 pub struct Listeners {
+    pub subscribers: BTreeMap<Subscription, Vec<Name>>,
     pub broadcasts: BTreeSet<Subscription>,
     pub system: bool,
     pub recheck: BTreeSet<Name>,
@@ -83,6 +84,7 @@ struct Signals {
     gate: watch::Sender<Gate>,
     scheduled: Notify,
     inbox: Notify,
+    inbox_read_through_ms: AtomicI64,
     asks: Arc<Asks>,
     last_seq: AtomicU64,
     outbox: watch::Sender<()>,
@@ -109,6 +111,7 @@ impl Pipeline {
             gate: watch::Sender::new(writer.lack_of_room()?.map_or(Gate::Open, Gate::Full)),
             scheduled: Notify::new(),
             inbox: Notify::new(),
+            inbox_read_through_ms: AtomicI64::new(if store.shared().is_some() { 0 } else { i64::MAX }),
             asks: Arc::default(),
             last_seq: AtomicU64::new(0),
             outbox: watch::Sender::new(()),

@@ -2,66 +2,112 @@
 //!
 //! They stay on disk until then, so any number of them costs no memory.
 
-use std::{collections::VecDeque, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeSet, VecDeque},
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use anyhow::Result;
 
-use super::{Arrival, Batch, Pipeline};
+use super::{Arrival, Batch, Pipeline, inbox::POLL_EVERY};
 use crate::{
-    event::{EventId, now_ms},
+    event::{EventId, Name, now_ms},
     store::{AlertFilter, AlertRow, Change, DuePlace, Page, Scheduled, Source, Store, Target},
 };
 
 const PAGE_ROWS: usize = 4096;
 /// The wall clock may be set while we sleep.
-const LONGEST_NAP_MS: i64 = 1000;
+const LONGEST_NAP: Duration = Duration::from_secs(1);
+/// Another host may schedule something for this one's partitions, and a hold on timers may end at any moment.
+const SHORT_NAP: Duration = Duration::from_millis(250);
+/// How often the timers that are held are read again. A slow commit may have put a new row among them.
+const PASS_HELD_AGAIN_AFTER: Duration = Duration::from_secs(5);
 
 type Row = (DuePlace, Scheduled);
 
+/// The timers that are due and must not fire yet. They stay in the store, and the scheduler reads on past them.
+struct HeldTimers {
+    plugins: BTreeSet<Name>,
+    /// Every row with a due time up to this place is such a timer.
+    passed: DuePlace,
+    since: Instant,
+}
+
+impl HeldTimers {
+    fn of(plugins: BTreeSet<Name>) -> Self {
+        Self { plugins, passed: DuePlace::START_OF_TIMED, since: Instant::now() }
+    }
+
+    fn holds(&self, Scheduled { event, target }: &Scheduled) -> bool {
+        event.id == EventId::TIMER && matches!(target, Target::Plugin(plugin) if self.plugins.contains(plugin))
+    }
+}
+
 impl Pipeline {
-    /// Runs until it is dropped. Start it once every plugin is subscribed.
-    pub async fn run_scheduler(&self) {
+    /// Runs until it is dropped. Start it once every plugin is subscribed. `held_plugins` says whose timers must wait.
+    pub async fn run_scheduler(&self, mut held_plugins: impl FnMut() -> BTreeSet<Name>) {
         let mut stall = self.stalls().watch("timers, delayed events and emits");
+        let mut held = HeldTimers::of(BTreeSet::new());
         loop {
-            if stall.check(self.schedule_once().await).is_none() {
+            // The time comes first. If the process stands still in between, the answer on the hold is the newer.
+            let until_ms = now_ms().min(self.inbox_read_through_ms());
+            let plugins = held_plugins();
+            if plugins != held.plugins || held.since.elapsed() > PASS_HELD_AGAIN_AFTER {
+                held = HeldTimers::of(plugins);
+            }
+            if stall.check(self.schedule_once(until_ms, &mut held).await).is_none() {
+                held.passed = DuePlace::START_OF_TIMED;
                 tokio::time::sleep(Duration::from_secs(1)).await;
             }
         }
     }
 
-    async fn schedule_once(&self) -> Result<()> {
-        // Another host may schedule something for this one's partitions.
-        let longest_ms = if self.store.shared().is_some() { LONGEST_NAP_MS / 4 } else { LONGEST_NAP_MS };
-        let until_ms = now_ms();
+    async fn schedule_once(&self, until_ms: i64, held: &mut HeldTimers) -> Result<()> {
+        let passed = held.passed;
         let read = move |store: &Store| {
             let undelayed = store.due(DuePlace::START, Scheduled::AT_ONCE_MS, PAGE_ROWS)?;
-            let timed = store.due(DuePlace::START_OF_TIMED, until_ms, PAGE_ROWS)?;
-            let due = merge(undelayed, timed);
-            let next_ms = if due.is_empty() { store.next_due_ms(until_ms, until_ms + longest_ms)? } else { None };
-            Ok((due, next_ms))
+            Ok(merge(undelayed, store.due(passed, until_ms, PAGE_ROWS)?))
         };
-        let (due, next_ms) = self.store.blocking(read).await?;
+        let due = self.store.blocking(read).await?;
         if due.is_empty() {
-            let nap_ms = next_ms.map_or(longest_ms, |due_ms| (due_ms - now_ms()).clamp(0, longest_ms));
-            let _ =
-                tokio::time::timeout(Duration::from_millis(nap_ms.cast_unsigned()), self.signals.scheduled.notified())
-                    .await;
-            return Ok(());
+            let is_watchful = self.store.shared().is_some() || !held.plugins.is_empty();
+            return self.nap(until_ms, if is_watchful { SHORT_NAP } else { LONGEST_NAP }).await;
         }
-        let (mut batch, mut recheck) = (Batch::default(), None);
-        for (DuePlace { id, .. }, Scheduled { event, target }) in due {
-            if target == Target::OpenAlerts {
-                recheck = Some(id);
+
+        let mut batch = Batch::default();
+        let mut recheck = None;
+        for (place, scheduled) in due {
+            if held.holds(&scheduled) {
+                held.passed = place;
+            } else if scheduled.target == Target::OpenAlerts {
+                recheck = Some(place.id);
             } else {
-                batch.changes.push(Change::Unschedule { id });
-                batch.arrivals.push(Arrival::from_inside(event, Source::Schedule, target));
+                batch.changes.push(Change::Unschedule { id: place.id });
+                batch.arrivals.push(Arrival::from_inside(scheduled.event, Source::Schedule, scheduled.target));
             }
         }
-        self.submit(batch).await?;
+        if !batch.arrivals.is_empty() {
+            self.submit(batch).await?;
+        }
         if let Some(id) = recheck {
             self.recheck_alerts().await?;
             self.submit(vec![Change::Unschedule { id }].into()).await?;
         }
+        Ok(())
+    }
+
+    /// Sleeps until the first event after `after_ms` is due, or a commit has scheduled something.
+    async fn nap(&self, after_ms: i64, longest: Duration) -> Result<()> {
+        let before_ms = now_ms() + longest.as_millis() as i64;
+        let next_ms = self.store.blocking(move |store| store.next_due_ms(after_ms, before_ms)).await?;
+        let nap = match next_ms {
+            None => longest,
+            // It is due, and waits only for the next reading of the inbox.
+            Some(due_ms) if due_ms <= now_ms() && due_ms > self.inbox_read_through_ms() => POLL_EVERY / 2,
+            Some(due_ms) => Duration::from_millis((due_ms - now_ms()).max(0).cast_unsigned()).min(longest),
+        };
+        let _ = tokio::time::timeout(nap, self.signals.scheduled.notified()).await;
         Ok(())
     }
 

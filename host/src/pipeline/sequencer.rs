@@ -1,7 +1,7 @@
 //! The thread that puts everything in one order: it admits batches, gathers outcomes, and cuts commits.
 
 use std::{
-    collections::VecDeque,
+    collections::{BTreeMap, VecDeque},
     sync::{Arc, mpsc},
     time::{Duration, Instant},
 };
@@ -174,7 +174,14 @@ impl Sequencer {
 
         let (system, recheck) = (self.subscribers(EventId::SYSTEM), self.subscribers(EventId::RECHECK));
         let all = self.plugins.iter().flat_map(|plugin| &plugin.subscriptions);
+        let mut subscribers: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        for plugin in &self.plugins {
+            for subscription in &plugin.subscriptions {
+                subscribers.entry(*subscription).or_default().push(plugin.name.clone());
+            }
+        }
         let listeners = Listeners {
+            subscribers,
             broadcasts: all.filter(|wanted| wanted.module() == BROADCAST_MODULE).copied().collect(),
             system: !system.is_empty(),
             recheck: recheck.iter().map(|plugin| self.plugins[*plugin].name.clone()).collect(),

@@ -6,6 +6,7 @@ mod exchanges;
 mod faults;
 mod relay;
 mod routing;
+mod timers;
 
 use rig::*;
 

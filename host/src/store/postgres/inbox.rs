@@ -5,8 +5,11 @@ use std::time::Duration;
 use anyhow::Result;
 use tokio_postgres::Row;
 
-use super::{Postgres, number, paged, unpack};
-use crate::store::{Ask, Inbound};
+use super::{PAGE_BYTES, Postgres, number, paged, unpack};
+use crate::{
+    event::now_ms,
+    store::{Ask, Inbound},
+};
 
 const PAGE_ROWS: usize = 512;
 const NOW_US: &str = "(extract(epoch FROM statement_timestamp()) * 1000000)::bigint";
@@ -18,16 +21,31 @@ pub struct InboxRow {
     pub events: Vec<Inbound>,
 }
 
+/// The oldest rows of a host's partitions.
+#[derive(Default)]
+pub struct InboxPage {
+    pub rows: Vec<InboxRow>,
+    /// The events that had arrived by this time are in these rows or earlier ones.
+    pub complete_through_ms: i64,
+}
+
 impl Postgres {
     /// The oldest rows of this host's partitions, but for those in `taken`.
     ///
     /// It is always read from its start, so a row that another host commits late is found like any other.
-    pub async fn inbox(&self, taken: &[i64]) -> Result<Vec<InboxRow>> {
+    pub async fn inbox(&self, taken: &[i64]) -> Result<InboxPage> {
+        let began_ms = now_ms();
         let own = "$1::bigint >> part::int & 1 = 1 AND id != ALL ($2)";
         let sql = format!("SELECT id, events FROM inbox WHERE {own} ORDER BY id LIMIT {PAGE_ROWS}");
         let read =
             |row: &Row| unpack(row, 1).and_then(|(ask, events)| Ok(InboxRow { id: number(row, 0)?, ask, events }));
-        self.read(&paged(&sql, "events"), &[&self.mask(), &taken], read).await
+        let found = self.query(&paged(&sql, "events"), &[&self.mask(), &taken]).await?;
+        let bytes: usize = found.iter().map(|row| row.get::<_, &[u8]>(1).len()).sum();
+        let rows: Vec<InboxRow> = found.iter().map(read).collect::<Result<_>>()?;
+        let last_arrived_ms = rows.last().and_then(|row| row.events.last()).map(|inbound| inbound.arrived_ms);
+        let may_have_more = rows.len() == PAGE_ROWS || bytes >= PAGE_BYTES;
+        let complete_through_ms = last_arrived_ms.filter(|_| may_have_more).unwrap_or(began_ms);
+        Ok(InboxPage { rows, complete_through_ms })
     }
 
     /// Each is given once.

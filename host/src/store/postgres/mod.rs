@@ -33,7 +33,7 @@ use self::{
     leases::Lease,
 };
 pub use self::{
-    inbox::InboxRow,
+    inbox::InboxPage,
     leases::{Heartbeat, Member},
 };
 use super::{Partitions, reads::PAGE_BYTES};
