@@ -73,7 +73,7 @@ pub async fn run(source: Source) -> Result<()> {
     let sandbox = Sandbox::new(config.limits.memory.0 as usize, Some(config.data_dir.join("cache")))?;
     let host = Arc::new(Host {
         config: config_file.subscribe(),
-        plugins: Plugins::new(pipeline.clone(), sandbox),
+        plugins: Plugins::new(pipeline.clone(), sandbox, config.clone()),
         broker: Broker::new(config_file.subscribe(), pipeline.clone())?,
         cluster: store.shared().cloned().map(Cluster::new),
         pipeline,
@@ -155,9 +155,10 @@ impl Host {
     /// Runs until it is dropped.
     async fn duties(&self) -> Result<()> {
         let mut timer_hold = TimerHold::new();
+        let update_routes = async || self.plugins.follow_other_hosts().await;
         tokio::join!(
-            self.pipeline.run_scheduler(|| timer_hold.held_plugins(self)),
-            self.pipeline.run_inbox(),
+            self.pipeline.run_scheduler(|| timer_hold.held_plugins(self), update_routes),
+            self.pipeline.run_inbox(update_routes),
             schedules::run(self),
             troubles::run(self),
             databases::run(self),

@@ -15,6 +15,7 @@ mod dead_letters;
 mod effects;
 mod envelope;
 mod examples;
+mod first_load;
 mod foreign;
 mod hosts;
 mod isolation;

@@ -32,6 +32,8 @@ pub(super) struct Lanes {
     tried: VecDeque<Ticket>,
     /// When each is due, and whether it has kept its lane.
     held: BinaryHeap<Reverse<(i64, Ticket, bool)>>,
+    /// Held with no due time, each with whether it has kept its lane.
+    set_aside: Vec<(Ticket, bool)>,
     tried_turn: bool,
 }
 
@@ -82,12 +84,26 @@ impl Lanes {
 
     /// Sets a job aside until it is due. If it does not keep its lane, it then joins at the back.
     pub(super) fn hold(&mut self, ticket: Ticket, due_ms: i64, keep_lane: bool) {
+        self.step_aside(ticket, keep_lane);
+        self.held.push(Reverse((due_ms, ticket, keep_lane)));
+    }
+
+    /// Holds a job until [`Self::release_set_aside`].
+    pub(super) fn set_aside(&mut self, ticket: Ticket, keep_lane: bool) {
+        self.step_aside(ticket, keep_lane);
+        self.set_aside.push((ticket, keep_lane));
+    }
+
+    pub(super) fn release_set_aside(&mut self) {
+        self.held.extend(self.set_aside.drain(..).map(|(ticket, kept_lane)| Reverse((0, ticket, kept_lane))));
+    }
+
+    fn step_aside(&mut self, ticket: Ticket, keep_lane: bool) {
         if keep_lane {
             self.set_held(ticket, true);
         } else {
             self.finish(ticket);
         }
-        self.held.push(Reverse((due_ms, ticket, keep_lane)));
     }
 
     pub(super) fn wake(&mut self, now_ms: i64) {

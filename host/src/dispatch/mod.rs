@@ -16,6 +16,7 @@ mod runner;
 mod stats;
 
 use std::{
+    collections::BTreeSet,
     sync::{
         Arc,
         atomic::{
@@ -33,7 +34,7 @@ use tokio::sync::{Notify, mpsc, oneshot, watch};
 use self::cascade::Cascades;
 pub use self::stats::{BOUNDS_US, Histogram, Stats};
 use crate::{
-    event::Name,
+    event::{Name, Subscription},
     sandbox::{Effects, Plugin, lower_thread_priority},
     stalls::Stalls,
     store::{Failure, Job, Seq, Store, Version},
@@ -95,6 +96,7 @@ enum Command {
     /// Each with whether a caller is waiting on it.
     Jobs(Vec<(Job, bool)>),
     Serve(Duty),
+    ExpectElsewhere(BTreeSet<Subscription>),
     Halt(oneshot::Sender<Vec<Seq>>),
     /// While halted: the host holds other partitions now, and every job up to this one is on disk.
     StartOver(Seq),
@@ -181,6 +183,11 @@ impl Runner {
     /// Calls that have begun end on the version they began with.
     pub fn serve(&self, duty: Duty) {
         self.send(Command::Serve(duty));
+    }
+
+    /// Says what other hosts' versions subscribe to. Such a job waits for as long as this host's version does not.
+    pub fn expect_elsewhere(&self, subscriptions: BTreeSet<Subscription>) {
+        self.send(Command::ExpectElsewhere(subscriptions));
     }
 
     /// Says that the jobs up to `seq`, and the outcomes up to `mark`, are on disk.

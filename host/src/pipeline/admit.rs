@@ -207,29 +207,46 @@ impl Admission<'_> {
                     timer,
                 });
             }
-            Target::Subscribers if self.catalogue.recheck == Some(event.id) => {
-                self.sequencer.subscribers(event.id).iter().for_each(|&plugin| self.give(plugin, event.clone()));
-                self.deliver(event, Target::OpenAlerts);
+            Target::Subscribers => self.deliver_to_subscribers(event),
+        }
+    }
+
+    fn deliver_to_subscribers(&mut self, event: Arc<Event>) {
+        let subscribers = self.sequencer.subscribers(event.id);
+        let is_recheck = self.catalogue.recheck == Some(event.id);
+        let is_unhandled = subscribers.is_empty() && !is_recheck;
+        if is_unhandled && (self.catalogue.unhandled(event.id) == Unhandled::Dead || is_replay(&event)) {
+            // It is not kept for an undeclared plugin as well, or a replay would give that plugin the event twice.
+            let failure = Failure::new(Cause::Unhandled, format!("no plugin subscribes to {}", event.id));
+            return self.bury(Payload::Event(event), None, failure);
+        }
+        if is_unhandled && self.sequencer.undeclared.is_empty() {
+            return self.history.push(Record::new(&event, self.now_ms, Step::Dropped));
+        }
+        for &plugin in &*subscribers {
+            self.give(plugin, event.clone());
+        }
+        for plugin in self.sequencer.undeclared.clone() {
+            if !subscribers.contains(&plugin) {
+                self.add_job(plugin, event.clone(), Progress::IF_WANTED_MS, None);
             }
-            Target::Subscribers => match (&*self.sequencer.subscribers(event.id), event.id) {
-                ([], id) if self.catalogue.unhandled(id) == Unhandled::Drop && !is_replay(&event) => {
-                    self.history.push(Record::new(&event, self.now_ms, Step::Dropped));
-                }
-                ([], id) => {
-                    let failure = Failure::new(Cause::Unhandled, format!("no plugin subscribes to {id}"));
-                    self.bury(Payload::Event(event), None, failure);
-                }
-                (plugins, _) => plugins.iter().for_each(|&plugin| self.give(plugin, event.clone())),
-            },
+        }
+        if is_recheck {
+            self.deliver(event, Target::OpenAlerts);
         }
     }
 
     fn give(&mut self, plugin: usize, event: Arc<Event>) {
-        let seq = self.sequencer.next_seq();
         let name = self.watch.as_ref().map(|_| self.sequencer.plugins[plugin].name.clone());
         let watcher = self.expect(&event, name.as_ref(), Went::Waiting, None);
-        let progress = Progress { arrived_ms: self.arrived_ms, ..Progress::default() };
-        let (job, plugin) = (Job { seq, event, progress }, &mut self.sequencer.plugins[plugin]);
+        self.add_job(plugin, event, 0, watcher);
+    }
+
+    fn add_job(&mut self, plugin: usize, event: Arc<Event>, due_ms: i64, watcher: Option<Watcher>) {
+        let seq = self.sequencer.next_seq();
+        let progress = Progress { arrived_ms: self.arrived_ms, due_ms, ..Progress::default() };
+        let job = Job { seq, event, progress };
+        let plugin = &mut self.sequencer.plugins[plugin];
         plugin.to_give.push((job.clone(), watcher.is_some()));
         plugin.jobs.push_back(job);
         self.sequencer.watchers.extend(watcher.map(|watcher| (seq, watcher)));

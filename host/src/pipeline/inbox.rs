@@ -23,15 +23,22 @@ impl Pipeline {
         self.signals.inbox_read_through_ms.load(Relaxed)
     }
 
-    /// Runs until it is dropped.
-    pub async fn run_inbox(self: &Arc<Self>) {
+    /// Runs until it is dropped. `update_routes` is awaited between reading events and routing them.
+    pub async fn run_inbox(self: &Arc<Self>, update_routes: impl AsyncFn() -> Result<()>) {
         let Some(store) = self.store.shared() else { return };
         let mut stall = self.stalls().watch("the inbox");
         let mut page = InboxPage::default();
         loop {
             let taken: Vec<_> = page.rows.iter().map(|row| row.id.cast_signed()).collect();
+            let read_next = async {
+                let next = store.inbox(&taken).await?;
+                if !next.rows.is_empty() {
+                    update_routes().await?;
+                }
+                Ok(next)
+            };
             // The next rows are read while these are handled.
-            let (committed, next) = tokio::join!(self.take(page), store.inbox(&taken));
+            let (committed, next) = tokio::join!(self.take(page), read_next);
             page = stall.check(committed.and(next)).unwrap_or_default();
             if page.rows.is_empty() && taken.is_empty() {
                 self.signals.inbox_read_through_ms.store(page.complete_through_ms, Relaxed);

@@ -72,10 +72,20 @@ pub struct Listeners {
     pub recheck: BTreeSet<Name>,
 }
 
+/// One of the reasons for which a plugin gets an event. Each replaces what was last said of its own kind.
+pub enum Interest {
+    /// What this host's version subscribes to.
+    Own(Vec<Subscription>),
+    /// What other hosts' versions subscribe to. Such events wait here until this host has such a version.
+    Elsewhere(BTreeSet<Subscription>),
+    /// Whether every event is kept for it, since it has never loaded and so has not said which it wants.
+    Undeclared(bool),
+}
+
 enum Message {
     Batch(Batch, oneshot::Sender<Receipt>),
     Report(Name, Report),
-    Subscribe(Name, Runner, Vec<Subscription>),
+    Subscribe(Name, Runner, Interest),
     Written,
 }
 
@@ -168,8 +178,8 @@ impl Pipeline {
     }
 
     /// Applies to every batch submitted after it.
-    pub fn subscribe(&self, name: Name, runner: Runner, subscriptions: Vec<Subscription>) {
-        self.send(Message::Subscribe(name, runner, subscriptions));
+    pub fn subscribe(&self, name: Name, runner: Runner, interest: Interest) {
+        self.send(Message::Subscribe(name, runner, interest));
     }
 
     /// Numbers jobs from `seq` on. Every runner must be halted, and then be told with [`Halted::start_over`].

@@ -45,8 +45,13 @@ impl HeldTimers {
 }
 
 impl Pipeline {
-    /// Runs until it is dropped. Start it once every plugin is subscribed. `held_plugins` says whose timers must wait.
-    pub async fn run_scheduler(&self, mut held_plugins: impl FnMut() -> BTreeSet<Name>) {
+    /// Runs until it is dropped. Start it once every plugin is subscribed. `held_plugins` says whose timers must wait,
+    /// and `update_routes` is awaited between reading events and routing them.
+    pub async fn run_scheduler(
+        &self,
+        mut held_plugins: impl FnMut() -> BTreeSet<Name>,
+        update_routes: impl AsyncFn() -> Result<()>,
+    ) {
         let mut stall = self.stalls().watch("timers, delayed events and emits");
         let mut held = HeldTimers::of(BTreeSet::new());
         loop {
@@ -56,14 +61,19 @@ impl Pipeline {
             if plugins != held.plugins || held.since.elapsed() > PASS_HELD_AGAIN_AFTER {
                 held = HeldTimers::of(plugins);
             }
-            if stall.check(self.schedule_once(until_ms, &mut held).await).is_none() {
+            if stall.check(self.schedule_once(until_ms, &mut held, &update_routes).await).is_none() {
                 held.passed = DuePlace::START_OF_TIMED;
                 tokio::time::sleep(Duration::from_secs(1)).await;
             }
         }
     }
 
-    async fn schedule_once(&self, until_ms: i64, held: &mut HeldTimers) -> Result<()> {
+    async fn schedule_once(
+        &self,
+        until_ms: i64,
+        held: &mut HeldTimers,
+        update_routes: impl AsyncFn() -> Result<()>,
+    ) -> Result<()> {
         let passed = held.passed;
         let read = move |store: &Store| {
             let undelayed = store.due(DuePlace::START, Scheduled::AT_ONCE_MS, PAGE_ROWS)?;
@@ -88,6 +98,7 @@ impl Pipeline {
             }
         }
         if !batch.arrivals.is_empty() {
+            update_routes().await?;
             self.submit(batch).await?;
         }
         if let Some(id) = recheck {

@@ -1,7 +1,7 @@
 //! The thread that puts everything in one order: it admits batches, gathers outcomes, and cuts commits.
 
 use std::{
-    collections::{BTreeMap, VecDeque},
+    collections::{BTreeMap, BTreeSet, VecDeque},
     sync::{Arc, mpsc},
     time::{Duration, Instant},
 };
@@ -9,7 +9,7 @@ use std::{
 use foldhash::HashMap;
 use tokio::sync::{oneshot, watch};
 
-use super::{DEDUP_STALL, Listeners, Message, Receipt, Signals, waiter::Update, writer::WriterCommand};
+use super::{DEDUP_STALL, Interest, Listeners, Message, Receipt, Signals, waiter::Update, writer::WriterCommand};
 use crate::{
     config::Config,
     dispatch::{Outcome, Report, Runner},
@@ -34,6 +34,8 @@ pub(super) struct Sequencer {
     pub pending: VecDeque<Pending>,
     pub pending_bytes: usize,
     pub plugins: Vec<Subscriber>,
+    /// The plugins for which every event is kept.
+    pub undeclared: BTreeSet<usize>,
     by_name: HashMap<Name, usize>,
     routes: HashMap<EventId, Arc<[usize]>>,
     pub watchers: HashMap<Seq, Watcher>,
@@ -59,6 +61,7 @@ pub(super) struct Subscriber {
     pub name: Name,
     pub runner: Runner,
     pub subscriptions: Vec<Subscription>,
+    subscriptions_elsewhere: BTreeSet<Subscription>,
     /// Admitted, and not yet handed to the runner.
     pub to_give: Vec<(Job, bool)>,
     /// Admitted, and in no commit yet.
@@ -70,6 +73,29 @@ pub(super) struct Subscriber {
     /// The last job, and the last outcome's mark, that are in a commit.
     pub cut_job: Seq,
     pub cut_mark: u64,
+}
+
+impl Subscriber {
+    fn new(name: Name, runner: Runner) -> Self {
+        Self {
+            name,
+            runner,
+            subscriptions: Vec::new(),
+            subscriptions_elsewhere: BTreeSet::new(),
+            to_give: Vec::new(),
+            jobs: VecDeque::new(),
+            outcomes: VecDeque::new(),
+            waits: Vec::new(),
+            settled: 0,
+            stalled: false,
+            cut_job: 0,
+            cut_mark: 0,
+        }
+    }
+
+    fn all_subscriptions(&self) -> impl Iterator<Item = &Subscription> {
+        self.subscriptions.iter().chain(&self.subscriptions_elsewhere)
+    }
 }
 
 pub(super) struct Watcher {
@@ -96,6 +122,7 @@ impl Sequencer {
             pending: VecDeque::new(),
             pending_bytes: 0,
             plugins: Vec::new(),
+            undeclared: BTreeSet::new(),
             by_name: HashMap::default(),
             routes: HashMap::default(),
             watchers: HashMap::default(),
@@ -117,7 +144,7 @@ impl Sequencer {
                 match message {
                     Message::Batch(batch, reply) => self.admit(batch, reply),
                     Message::Report(name, report) => self.receive(&name, report),
-                    Message::Subscribe(name, runner, subscriptions) => self.subscribe(name, runner, subscriptions),
+                    Message::Subscribe(name, runner, interest) => self.subscribe(name, runner, interest),
                     Message::Written => writing = false,
                 }
             }
@@ -149,34 +176,27 @@ impl Sequencer {
         }
     }
 
-    fn subscribe(&mut self, name: Name, runner: Runner, subscriptions: Vec<Subscription>) {
-        if let Some(index) = self.find(&name) {
-            self.plugins[index].subscriptions = subscriptions;
-        } else {
-            self.by_name.insert(name.clone(), self.plugins.len());
-            let (to_give, jobs, outcomes, waits) = Default::default();
-            let (settled, stalled, cut_job, cut_mark) = Default::default();
-            self.plugins.push(Subscriber {
-                name,
-                runner,
-                subscriptions,
-                to_give,
-                jobs,
-                outcomes,
-                waits,
-                settled,
-                stalled,
-                cut_job,
-                cut_mark,
-            });
+    fn subscribe(&mut self, name: Name, runner: Runner, interest: Interest) {
+        let index = *self.by_name.entry(name.clone()).or_insert(self.plugins.len());
+        if index == self.plugins.len() {
+            self.plugins.push(Subscriber::new(name, runner));
+        }
+        match interest {
+            Interest::Own(subscriptions) => {
+                self.plugins[index].subscriptions = subscriptions;
+                self.undeclared.remove(&index);
+            }
+            Interest::Elsewhere(subscriptions) => self.plugins[index].subscriptions_elsewhere = subscriptions,
+            Interest::Undeclared(true) => _ = self.undeclared.insert(index),
+            Interest::Undeclared(false) => _ = self.undeclared.remove(&index),
         }
         self.routes.clear();
 
         let (system, recheck) = (self.subscribers(EventId::SYSTEM), self.subscribers(EventId::RECHECK));
-        let all = self.plugins.iter().flat_map(|plugin| &plugin.subscriptions);
+        let all = self.plugins.iter().flat_map(Subscriber::all_subscriptions);
         let mut subscribers: BTreeMap<_, Vec<_>> = BTreeMap::new();
         for plugin in &self.plugins {
-            for subscription in &plugin.subscriptions {
+            for subscription in plugin.all_subscriptions() {
                 subscribers.entry(*subscription).or_default().push(plugin.name.clone());
             }
         }
@@ -200,7 +220,7 @@ impl Sequencer {
         if self.routes.len() > 10_000 {
             self.routes.clear();
         }
-        let covers = |index: &usize| self.plugins[*index].subscriptions.iter().any(|wanted| wanted.covers(id));
+        let covers = |index: &usize| self.plugins[*index].all_subscriptions().any(|wanted| wanted.covers(id));
         self.routes.entry(id).or_insert_with(|| (0..self.plugins.len()).filter(covers).collect()).clone()
     }
 

@@ -62,6 +62,8 @@ pub struct Wanted {
     pub file_name: String,
     /// `None` if there is no such file, and an error if it cannot be read.
     pub file: Option<Result<File, String>>,
+    /// Whether the config has a table for it.
+    pub is_configured: bool,
     pub config: PluginConfig,
     pub envelope: Envelope,
 }
@@ -123,7 +125,13 @@ impl Folder {
         let plugin = config.plugins.get(name).cloned().unwrap_or_default();
         let file_name = plugin.file.clone().unwrap_or_else(|| format!("{name}{EXTENSION}"));
         let file = self.files.get(&file_name).map(|(_, wasm)| wasm.clone());
-        Wanted { file_name, file, config: plugin, envelope: config.envelope.clone() }
+        Wanted {
+            file_name,
+            file,
+            is_configured: config.plugins.contains_key(name),
+            config: plugin,
+            envelope: config.envelope.clone(),
+        }
     }
 }
 

@@ -2,7 +2,7 @@
 //!
 //! A change is committed before it takes effect.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use anyhow::Result;
 use futures_util::{
@@ -20,11 +20,30 @@ use crate::{
     config::Order,
     dispatch::{Duty, Health, Runner},
     event::Name,
-    pipeline::{Batch, Pipeline},
+    pipeline::{Batch, Interest, Pipeline},
     printable::Printable,
     sandbox::{Account, Plugin, Sandbox},
     store::{Change, PluginRecord, Standing, Version},
 };
+
+/// What the store knows of a plugin when its keeper starts.
+pub(super) enum Past {
+    Nothing,
+    /// It has never loaded, and events have been kept for it.
+    KeptEvents,
+    Loaded(PluginRecord),
+}
+
+/// What is done with events while a plugin has never loaded.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Keeping {
+    /// Nobody is known to count on it.
+    None,
+    /// Its file has been refused though the config names it. Every event is kept for as long as the config does.
+    All,
+    /// An operator has retired it, so what was kept is dropped.
+    GivenUp,
+}
 
 pub(super) struct Keeper {
     pub name: Name,
@@ -36,6 +55,9 @@ pub(super) struct Keeper {
     view: watch::Sender<View>,
     /// `None` until a file has loaded.
     pub record: Option<PluginRecord>,
+    /// Whether `record` was taken over from another host, so that what this host last saved may be older.
+    record_is_borrowed: bool,
+    pub keeping: Keeping,
     pub serving: Option<Arc<Plugin>>,
     /// The order under which the runner has filled its lanes.
     order: Option<Order>,
@@ -47,19 +69,22 @@ impl Keeper {
     pub(super) fn spawn(
         name: Name,
         wanted: Wanted,
-        record: Option<PluginRecord>,
+        past: Past,
         pipeline: Arc<Pipeline>,
         sandbox: Arc<Sandbox>,
     ) -> Result<Slot> {
         let (reports, health) = mpsc::unbounded_channel();
         let (orders, inbox) = mpsc::unbounded_channel();
         let (runner, view) = (pipeline.runner(name.clone(), reports)?, watch::Sender::new(View::default()));
+        let keeping = if matches!(past, Past::KeptEvents) { Keeping::All } else { Keeping::None };
+        let record = if let Past::Loaded(record) = past { Some(record) } else { None };
         if let Some(record) = &record {
-            pipeline.subscribe(name.clone(), runner.clone(), record.subscriptions.clone());
+            pipeline.subscribe(name.clone(), runner.clone(), Interest::Own(record.subscriptions.clone()));
         }
         let slot = Slot {
             wanted: watch::Sender::new(wanted),
             elsewhere: watch::Sender::default(),
+            subscriptions_elsewhere: BTreeSet::new(),
             orders,
             view: view.subscribe(),
             runner: runner.clone(),
@@ -75,6 +100,8 @@ impl Keeper {
             wanted,
             view,
             record,
+            record_is_borrowed: false,
+            keeping,
             serving,
             order,
             error,
@@ -116,6 +143,7 @@ impl Keeper {
                 // A host that cannot serve a plugin keeps its events waiting for as long as any other subscribes to them.
                 Ok(()) = elsewhere.changed(), if self.serving.is_none() && loading.is_terminated() => {
                     self.record = elsewhere.borrow_and_update().clone();
+                    self.record_is_borrowed = true;
                     self.publish().await;
                     Ok(())
                 }
@@ -161,6 +189,10 @@ impl Keeper {
             Loaded::Refused(error, last_good) => {
                 let next = match &last_good {
                     Some(last_good) => format!("version {} keeps serving", last_good.grants.code.version),
+                    None if self.record.is_none() && self.wanted.borrow().is_configured => {
+                        self.keeping = Keeping::All;
+                        "every event is kept for it until it loads".to_owned()
+                    }
                     None => "no version of it is serving".to_owned(),
                 };
                 if self.error.as_ref() != Some(&error) {
@@ -208,11 +240,12 @@ impl Keeper {
 
     /// Commits the record, if it has changed, together with `batch`.
     pub(super) async fn save(&mut self, record: PluginRecord, wasm: Option<Wasm>, mut batch: Batch) -> Result<()> {
-        if self.record.as_ref() != Some(&record) {
+        if self.record.as_ref() != Some(&record) || self.record_is_borrowed {
             let wasm = wasm.map(|wasm| (wasm.version, wasm.bytes));
             batch.changes.push(Change::SavePlugin { name: self.name.clone(), record: Box::new(record.clone()), wasm });
             self.pipeline.submit(batch).await?;
             self.record = Some(record);
+            self.record_is_borrowed = false;
         }
         Ok(())
     }
@@ -247,7 +280,20 @@ impl Keeper {
                 (Some(record.serving), record.previous, record.subscriptions.clone());
             // The runner first, so that no event for a new subscription meets the old version.
             self.runner.serve(Duty { plugin, paused, retired, probation: record.standing == Standing::Probation });
-            self.pipeline.subscribe(self.name.clone(), self.runner.clone(), record.subscriptions.clone());
+            self.pipeline.subscribe(
+                self.name.clone(),
+                self.runner.clone(),
+                Interest::Own(record.subscriptions.clone()),
+            );
+        } else if self.keeping != Keeping::None {
+            let retired = self.keeping == Keeping::GivenUp;
+            let keeps_all = !retired && self.wanted.borrow().is_configured;
+            view.has_kept_events = true;
+            if retired {
+                view.status = Status::Retired;
+            }
+            self.runner.serve(Duty { retired, ..Duty::default() });
+            self.pipeline.subscribe(self.name.clone(), self.runner.clone(), Interest::Undeclared(keeps_all));
         }
         self.view.send_replace(view);
     }

@@ -12,7 +12,10 @@ mod prompt;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicI64, Ordering::Relaxed},
+    },
     time::{Duration, Instant},
 };
 
@@ -27,14 +30,17 @@ pub use self::{
     load::load_file,
     orders::PluginOrder,
 };
-use self::{keeper::Keeper, prompt::Prompt};
+use self::{
+    keeper::{Keeper, Past},
+    prompt::Prompt,
+};
 use crate::{
     config::{Config, Order},
     dispatch::{Halted, Runner, Stats},
     event::{EventId, Name, Subscription},
-    pipeline::Pipeline,
+    pipeline::{Interest, Pipeline},
     sandbox::Sandbox,
-    store::{Deed, PluginRecord, Version},
+    store::{Count, Deed, PluginRecord, ServicePlugin, Version},
 };
 
 const PRUNE_CACHE_EVERY: Duration = Duration::from_secs(60);
@@ -53,6 +59,9 @@ pub struct View {
     pub subscriptions: Vec<Subscription>,
     pub order: Order,
     pub limits: Option<CallLimits>,
+    /// Whether events have been kept for it though it has never loaded.
+    #[serde(default)]
+    pub has_kept_events: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -89,6 +98,7 @@ struct Slot {
     wanted: watch::Sender<Wanted>,
     /// The plugin as any host of the service last saved it.
     elsewhere: watch::Sender<Option<PluginRecord>>,
+    subscriptions_elsewhere: BTreeSet<Subscription>,
     orders: mpsc::UnboundedSender<OrderWithReply>,
     view: watch::Receiver<View>,
     runner: Runner,
@@ -100,21 +110,35 @@ pub struct Plugins {
     sandbox: Arc<Sandbox>,
     slots: Mutex<BTreeMap<Name, Slot>>,
     /// Held while runners may be started.
-    rescanning: tokio::sync::Mutex<()>,
+    scan: tokio::sync::Mutex<Scan>,
+    /// What a shared store's `plugins_stamp` was before this host last read the other hosts' plugins.
+    followed_stamp: AtomicI64,
+}
+
+/// The plugins folder and the config, as they were last seen.
+pub struct Scan {
+    folder: Folder,
+    config: Arc<Config>,
 }
 
 impl Plugins {
-    pub fn new(pipeline: Arc<Pipeline>, sandbox: Sandbox) -> Arc<Self> {
-        Arc::new(Self { pipeline, sandbox: Arc::new(sandbox), slots: Mutex::default(), rescanning: Default::default() })
+    pub fn new(pipeline: Arc<Pipeline>, sandbox: Sandbox, config: Arc<Config>) -> Arc<Self> {
+        Arc::new(Self {
+            pipeline,
+            sandbox: Arc::new(sandbox),
+            slots: Mutex::default(),
+            scan: Scan { folder: Folder::new(config.plugins_dir.clone()), config }.into(),
+            followed_stamp: AtomicI64::new(0),
+        })
     }
 
     /// Returns once every file has loaded or been refused, and goes on following the folder and the config.
     pub async fn start(self: &Arc<Self>, mut config_file: ConfigFile) -> Result<()> {
         let config = config_file.current();
-        let mut folder = Folder::new(config.plugins_dir.clone());
         let mut prompt = Prompt::new(config.plugins_dir.clone());
-        let records = self.pipeline.store.blocking(|store| store.plugins()).await?;
-        self.rescan(&mut folder, &config, records)?;
+        self.start_remembered().await?;
+        self.rescan(config.clone()).await?;
+        self.read_other_hosts().await?;
         for name in config.plugins.keys().filter(|name| !self.slots.lock().contains_key(*name)) {
             tracing::warn!("[plugins.{name}] has no file in {} yet", config.plugins_dir.display());
         }
@@ -125,10 +149,9 @@ impl Plugins {
             let mut stall = plugins.pipeline.stalls().watch("reloading plugins");
             loop {
                 prompt.next().await;
-                let config = config_file.refresh();
-                let (records, turn) = (plugins.elsewhere().await, plugins.rescanning.lock().await);
-                stall.check(plugins.rescan(&mut folder, &config, records));
-                drop(turn);
+                // While the store is down the folder is still followed, and the gate reports the store.
+                let _ = tokio::time::timeout(Duration::from_secs(1), plugins.read_other_hosts()).await;
+                stall.check(plugins.rescan(config_file.refresh()).await);
                 if pruned.elapsed() > PRUNE_CACHE_EVERY {
                     let views = plugins.views().into_values();
                     plugins
@@ -146,41 +169,90 @@ impl Plugins {
         Ok(())
     }
 
-    /// Empty unless the store is shared, and answers at once.
-    async fn elsewhere(&self) -> BTreeMap<Name, PluginRecord> {
-        let Some(store) = self.pipeline.store.shared() else { return BTreeMap::new() };
-        tokio::time::timeout(Duration::from_secs(1), store.newest_plugins())
-            .await
-            .ok()
-            .and_then(Result::ok)
-            .unwrap_or_default()
+    /// Starts a keeper for each plugin that the store has a record of, or has kept events for.
+    async fn start_remembered(&self) -> Result<()> {
+        let (mut records, counts) =
+            self.pipeline.store.blocking(|store| Ok((store.plugins()?, store.counts()?))).await?;
+        let mut scan = self.scan.lock().await;
+        tokio::task::block_in_place(|| scan.folder.scan())?;
+        let names: BTreeSet<Name> = records.keys().chain(counts.plugins_with(Count::Waiting)).cloned().collect();
+        for name in names {
+            let past = records.remove(&name).map_or(Past::KeptEvents, Past::Loaded);
+            self.start_keeper(&scan, &name, past)?;
+        }
+        Ok(())
+    }
+
+    fn start_keeper(&self, scan: &Scan, name: &Name, past: Past) -> Result<()> {
+        let wanted = scan.folder.wanted(name, &scan.config);
+        let slot = Keeper::spawn(name.clone(), wanted, past, self.pipeline.clone(), self.sandbox.clone());
+        self.slots.lock().insert(name.clone(), slot.with_context(|| format!("plugin {name}"))?);
+        Ok(())
     }
 
     /// Tells each keeper what is wanted of it, starting those that are new.
-    fn rescan(&self, folder: &mut Folder, config: &Config, mut records: BTreeMap<Name, PluginRecord>) -> Result<()> {
-        tokio::task::block_in_place(|| folder.scan())?;
-        let mut slots = self.slots.lock();
-        let names: BTreeSet<Name> = folder.plugins(config).chain(slots.keys().chain(records.keys()).cloned()).collect();
-        for name in names {
-            let (wanted, record) = (folder.wanted(&name, config), records.remove(&name));
-            let Some(slot) = slots.get(&name) else {
-                if wanted.file.is_some() || record.is_some() {
-                    let slot = Keeper::spawn(name.clone(), wanted, record, self.pipeline.clone(), self.sandbox.clone());
-                    slots.insert(name.clone(), slot.with_context(|| format!("plugin {name}"))?);
-                }
-                continue;
-            };
-            if record.is_some() && *slot.elsewhere.borrow() != record {
-                slot.elsewhere.send_replace(record);
+    async fn rescan(&self, config: Arc<Config>) -> Result<()> {
+        let mut scan = self.scan.lock().await;
+        scan.config = config;
+        tokio::task::block_in_place(|| scan.folder.scan())?;
+        let known: BTreeSet<Name> = self.slots.lock().keys().cloned().collect();
+        for name in scan.folder.plugins(&scan.config) {
+            if !self.exists(&name) && scan.folder.wanted(&name, &scan.config).file.is_some() {
+                self.start_keeper(&scan, &name, Past::Nothing)?;
             }
-            let never_loaded = slot.elsewhere.borrow().is_none()
-                && matches!(*slot.view.borrow(), View { status: Status::Missing, version: None, .. });
-            if never_loaded && wanted.file.is_none() && slot.wanted.borrow().file.is_none() {
+        }
+        let mut slots = self.slots.lock();
+        for name in known {
+            let wanted = scan.folder.wanted(&name, &scan.config);
+            let slot = &slots[&name];
+            let has_no_past = slot.elsewhere.borrow().is_none()
+                && matches!(
+                    *slot.view.borrow(),
+                    View { status: Status::Missing, version: None, has_kept_events: false, .. }
+                );
+            if has_no_past && wanted.file.is_none() && slot.wanted.borrow().file.is_none() {
                 slots.remove(&name);
             } else if *slot.wanted.borrow() != wanted {
                 slot.wanted.send_replace(wanted);
             }
         }
+        Ok(())
+    }
+
+    /// Returns once events are routed by all that any host had subscribed to when it was called.
+    ///
+    /// A host saves a version before it serves it. So if this is called between reading an event from a shared store
+    /// and routing it, no plugin misses an event that was sent after it had loaded on some host.
+    pub async fn follow_other_hosts(&self) -> Result<()> {
+        let Some(store) = self.pipeline.store.shared() else { return Ok(()) };
+        if store.plugins_stamp().await? != self.followed_stamp.load(Relaxed) {
+            self.read_other_hosts().await?;
+        }
+        Ok(())
+    }
+
+    async fn read_other_hosts(&self) -> Result<()> {
+        let Some(store) = self.pipeline.store.shared() else { return Ok(()) };
+        // Locked before reading, so that an older reading is never applied after a newer one.
+        let scan = self.scan.lock().await;
+        let stamp = store.plugins_stamp().await?;
+        for (name, ServicePlugin { newest, subscriptions_elsewhere }) in store.service_plugins().await? {
+            if !self.exists(&name) {
+                self.start_keeper(&scan, &name, Past::Loaded(newest.clone()))?;
+            }
+            let mut slots = self.slots.lock();
+            let slot = slots.get_mut(&name).context("the plugin has gone")?;
+            if slot.elsewhere.borrow().as_ref() != Some(&newest) {
+                slot.elsewhere.send_replace(Some(newest));
+            }
+            if slot.subscriptions_elsewhere != subscriptions_elsewhere {
+                slot.subscriptions_elsewhere.clone_from(&subscriptions_elsewhere);
+                // The runner first, so that it knows why such events come.
+                slot.runner.expect_elsewhere(subscriptions_elsewhere.clone());
+                self.pipeline.subscribe(name, slot.runner.clone(), Interest::Elsewhere(subscriptions_elsewhere));
+            }
+        }
+        self.followed_stamp.store(stamp, Relaxed);
         Ok(())
     }
 
@@ -208,8 +280,8 @@ impl Plugins {
     }
 
     /// Stops every plugin, and lets no new one start, until the guards are dropped.
-    pub async fn halt_all(&self) -> (Vec<Halted>, tokio::sync::MutexGuard<'_, ()>) {
-        let turn = self.rescanning.lock().await;
+    pub async fn halt_all(&self) -> (Vec<Halted>, tokio::sync::MutexGuard<'_, Scan>) {
+        let turn = self.scan.lock().await;
         (self.halt(|_| true).await, turn)
     }
 

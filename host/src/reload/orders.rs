@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::keeper::Keeper;
+use super::keeper::{Keeper, Keeping};
 use crate::{
     event::now_ms,
     pipeline::Batch,
@@ -30,6 +30,16 @@ impl PluginOrder {
 impl Keeper {
     pub(super) async fn obey(&mut self, order: PluginOrder, deed: Deed) -> Result<()> {
         let name = self.name.clone();
+        if order == PluginOrder::Retire {
+            let wanted = self.wanted.borrow();
+            ensure!(wanted.file.is_none(), "{} is still in the plugins folder: remove it first", wanted.file_name);
+        }
+        if order == PluginOrder::Retire && self.record.is_none() && self.keeping != Keeping::None {
+            self.pipeline.submit(audited(deed)).await?;
+            self.keeping = Keeping::GivenUp;
+            self.publish().await;
+            return Ok(());
+        }
         let record = self.record.clone().with_context(|| format!("no version of {name} has ever loaded"))?;
         match order {
             PluginOrder::Pause | PluginOrder::Resume => {
@@ -47,8 +57,6 @@ impl Keeper {
                 self.adopt(self.load().run().await, false).await
             }
             PluginOrder::Retire => {
-                let wanted = self.wanted.borrow().clone();
-                ensure!(wanted.file.is_none(), "{} is still in the plugins folder: remove it first", wanted.file_name);
                 let _halted = self.runner.halt().await;
                 let retired = PluginRecord { retired: true, subscriptions: Vec::new(), ..record };
                 self.save(retired, None, audited(deed)).await?;

@@ -50,6 +50,12 @@ impl Counts {
         self.0.iter().filter(|((_, name), _)| *name == wanted).map(|(_, n)| n).sum()
     }
 
+    /// The plugins for which this count is above zero.
+    pub fn plugins_with(&self, count: Count) -> impl Iterator<Item = &Name> {
+        let wanted = count.name();
+        self.0.iter().filter(move |((_, name), n)| *name == wanted && **n > 0).map(|((plugin, _), _)| plugin)
+    }
+
     pub fn dead(&self, plugin: &str) -> i64 {
         let own = self.0.range((plugin.into(), DEAD.into())..);
         own.take_while(|((of, name), _)| of == plugin && name.starts_with(DEAD)).map(|(_, n)| n).sum()

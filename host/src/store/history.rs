@@ -57,7 +57,7 @@ pub enum Step {
         attempt: u32,
         emitted: Vec<(EventId, Name)>,
     },
-    /// A timer that was cancelled or replaced after it fell due.
+    /// A timer that was cancelled or replaced after it fell due, or an event that was kept for a plugin in vain.
     Cancelled {
         plugin: Name,
     },

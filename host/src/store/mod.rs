@@ -28,7 +28,7 @@ pub use self::{
     history::{Record, Source, Step},
     migrate::migrate,
     partitions::{Partition, Partitions},
-    postgres::{Heartbeat, InboxPage, Member, Postgres},
+    postgres::{Heartbeat, InboxPage, Member, Postgres, ServicePlugin},
     reads::{DeadFilter, DeadSearch, Page, StateFilter},
     rows::{
         Cause, Cell, CellKind, DeadLetter, Deed, DuePlace, Failure, Job, Payload, PluginRecord, Progress, Scheduled,

@@ -49,6 +49,8 @@ pub struct Progress {
 impl Progress {
     /// Due for a job that stands in for a dead letter, to hold its key.
     pub const NEVER_MS: i64 = i64::MAX;
+    /// Due for a job that was kept for a plugin which had never loaded, and so may not want it.
+    pub const IF_WANTED_MS: i64 = -1;
 }
 
 /// Spells a fieldless enum as serde does, in SQL, on the command line and in messages.

@@ -5,6 +5,7 @@ mod failures;
 mod migration;
 mod replays;
 mod together;
+mod versions;
 
 use rig::*;
 

@@ -111,18 +111,25 @@ impl Run {
             self.backlog.put(job, self.mark);
             return Ok(Step::Moved);
         }
+        let is_wanted_elsewhere = || self.subscriptions_elsewhere.iter().any(|wanted| wanted.covers(id));
+        if plugin.is_none() && !self.duty.retired && is_wanted_elsewhere() {
+            self.wait_for_another_version(ticket, job);
+            return Ok(Step::Moved);
+        }
         self.last_started = self.last_started.max(ticket.seq);
         if !self.watched.is_empty() {
             self.watched.remove(&ticket.seq);
         }
 
         let (Some(plugin), Some(pool)) = (plugin, &mut self.pool) else {
-            let reason = if self.duty.retired {
-                "the plugin is retired".to_owned()
+            let fate = if job.progress.due_ms == Progress::IF_WANTED_MS {
+                Fate::Cancelled
+            } else if self.duty.retired {
+                Fate::Dead(Failure::new(Cause::Unhandled, "the plugin is retired"))
             } else {
-                format!("the plugin does not subscribe to {id}")
+                Fate::Dead(Failure::new(Cause::Unhandled, format!("the plugin does not subscribe to {id}")))
             };
-            self.record(ticket, job, None, 0, now.wall_ms, Fate::Dead(Failure::new(Cause::Unhandled, reason)));
+            self.record(ticket, job, None, 0, now.wall_ms, fate);
             return Ok(Step::Moved);
         };
         self.pacer.start(plugin.policy.rate);
@@ -136,6 +143,18 @@ impl Run {
             Ended { ticket, job, plugin, instance, verdict, took: began.elapsed() }
         });
         Ok(Step::Call(if rests { gently(call) } else { call }))
+    }
+
+    fn wait_for_another_version(&mut self, ticket: Ticket, job: Job) {
+        const REASON: &str =
+            "only another host's version of the plugin subscribes to it, so it waits for that file here";
+        self.version_stall.failed(&anyhow!(REASON));
+        if self.watched.remove(&ticket.seq).is_some() {
+            self.waits.push((ticket.seq, REASON));
+        }
+        self.lanes.set_aside(ticket, self.order() != Order::None);
+        self.recheck_watched = true;
+        self.backlog.put(job, self.mark);
     }
 
     pub(super) fn clear_alert(&mut self, ticket: Ticket, job: &Job) -> Result<()> {

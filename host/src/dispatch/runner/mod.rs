@@ -6,6 +6,7 @@ mod report;
 mod turn;
 
 use std::{
+    collections::BTreeSet,
     future::poll_fn,
     rc::Rc,
     sync::{Arc, atomic::Ordering::Relaxed},
@@ -33,7 +34,7 @@ use crate::{
     allocator::return_free_memory,
     clock::Now,
     config::Policy,
-    event::EventId,
+    event::{EventId, Subscription},
     sandbox::{Cells, Pool, ledger_scope},
     stalls::StallWatch,
     store::{Seq, Version},
@@ -59,6 +60,9 @@ pub(super) struct Run {
     committed: Arc<Committed>,
     stats: Arc<Mutex<Stats>>,
     duty: Duty,
+    subscriptions_elsewhere: BTreeSet<Subscription>,
+    /// Stalled while jobs wait for a version that only other hosts have.
+    version_stall: StallWatch,
     halt: Option<Halt>,
     backlog: Backlog,
     lanes: Lanes,
@@ -87,7 +91,9 @@ pub(super) struct Run {
     last_started: Seq,
     /// The unstarted jobs that a caller is waiting on, with their lanes.
     watched: HashMap<Seq, Option<u64>>,
-    /// Whether any of them may have come to be held up.
+    /// Those that are now known to have to wait, with the reason.
+    waits: Vec<(Seq, &'static str)>,
+    /// Whether any of the rest may have come to be held up.
     recheck_watched: bool,
     reported: (Seq, bool),
     reported_health: Option<(Version, Health)>,
@@ -113,6 +119,8 @@ impl Run {
             backlog: Backlog::new(wiring.store.clone(), wiring.name.clone(), committed.clone()),
             stall: wiring.stalls.watch(format!("the plugin {}", wiring.name)),
             stuck: None,
+            subscriptions_elsewhere: BTreeSet::new(),
+            version_stall: wiring.stalls.watch(format!("some events of the plugin {}", wiring.name)),
             cells,
             wiring,
             committed,
@@ -133,6 +141,7 @@ impl Run {
             last_arrived: 0,
             last_started: 0,
             watched: HashMap::default(),
+            waits: Vec::new(),
             recheck_watched: false,
             reported: (0, false),
             reported_health: None,
@@ -196,6 +205,10 @@ impl Run {
                 }
             }
             Command::Serve(duty) => self.serve(duty),
+            Command::ExpectElsewhere(subscriptions) => {
+                self.subscriptions_elsewhere = subscriptions;
+                self.reconsider_set_aside();
+            }
             Command::Halt(reply) => {
                 let halt = self.halt.get_or_insert(Halt {
                     count: 0,
@@ -219,6 +232,7 @@ impl Run {
                     // The job may be another host's by now. If not, it fails again.
                     self.stuck = None;
                     self.stall.recovered();
+                    self.version_stall.recovered();
                 }
             }
         }
@@ -237,7 +251,13 @@ impl Run {
         }
         if before.plugin.as_ref().map(Arc::as_ptr) != self.duty.plugin.as_ref().map(Arc::as_ptr) {
             self.pool = self.duty.plugin.as_ref().map(|plugin| Pool::new(plugin.grants.clone(), self.cells.clone()));
+            self.reconsider_set_aside();
         }
+    }
+
+    fn reconsider_set_aside(&mut self) {
+        self.lanes.release_set_aside();
+        self.version_stall.recovered();
     }
 
     fn policy(&self) -> Option<&Policy> {

@@ -14,7 +14,8 @@ impl Run {
         let obstacle = self.obstacle().or(self.judge.breaker.is_open().then_some("the plugin's breaker is open"));
         let stalled = obstacle.is_some() || !self.running.is_empty() || self.backlog.is_behind();
         let settled = if idle { self.last_arrived } else { self.last_started.max(self.reported.0) };
-        let waits = self.held_up(obstacle, idle);
+        let mut waits = self.held_up(obstacle, idle);
+        waits.append(&mut self.waits);
         if !self.outcomes.is_empty() || !waits.is_empty() || self.reported != (settled, stalled) {
             self.committed.all_plugins_owe.fetch_add(self.mark - self.reported_mark, Relaxed);
             (self.reported, self.reported_mark) = ((settled, stalled), self.mark);

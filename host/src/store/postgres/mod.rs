@@ -8,6 +8,7 @@ mod connection;
 mod dead;
 mod inbox;
 mod leases;
+mod plugins;
 mod read;
 mod tidy;
 mod write;
@@ -35,6 +36,7 @@ use self::{
 pub use self::{
     inbox::InboxPage,
     leases::{Heartbeat, Member},
+    plugins::ServicePlugin,
 };
 use super::{Partitions, reads::PAGE_BYTES};
 use crate::event::Name;

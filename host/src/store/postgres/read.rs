@@ -164,11 +164,6 @@ impl Postgres {
         self.read(sql, &[&self.name], named).await
     }
 
-    /// Each plugin's record as any host last saved it.
-    pub async fn newest_plugins(&self) -> Result<BTreeMap<Name, PluginRecord>> {
-        self.read("SELECT DISTINCT ON (name) name, record FROM plugins ORDER BY name, saved DESC", &[], named).await
-    }
-
     pub async fn wasm(&self, version: Version) -> Result<Bytes> {
         let sql = "SELECT wasm FROM versions WHERE version = $1";
         self.one(sql, &[&version.0.cast_signed()], |row| Ok(value(row, 0)))
