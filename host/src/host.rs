@@ -70,7 +70,7 @@ pub async fn run(source: Source) -> Result<()> {
 
     spans::export(&config.telemetry, &config.service)?;
     let pipeline = Pipeline::start(store.clone(), writer, config_file.subscribe())?;
-    let sandbox = Sandbox::new(config.limits.memory.0 as usize, Some(config.data_dir.join("cache")))?;
+    let sandbox = Sandbox::new(config.limits.memory.0 as usize, config.cache_folder())?;
     let host = Arc::new(Host {
         config: config_file.subscribe(),
         plugins: Plugins::new(pipeline.clone(), sandbox, config.clone()),

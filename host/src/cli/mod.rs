@@ -45,7 +45,7 @@ struct Options {
     #[arg(long, short, global = true, env = "ANDON_CONFIG", value_name = "FILE")]
     config: Option<PathBuf>,
     /// The running host [default: the config's `listen`]
-    #[arg(long, global = true, env = "ANDON_URL")]
+    #[arg(long, global = true, env = "ANDON_URL", hide_env_values = true)]
     url: Option<String>,
     /// A token for the running host [default: the config's, unless --url is given]
     #[arg(long, global = true, env = "ANDON_TOKEN", hide_env_values = true)]
