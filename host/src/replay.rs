@@ -188,6 +188,10 @@ impl Edit<'_> {
             }
         };
         let event = Arc::make_mut(&mut arrival.event);
+        // A call that committed in only some of its databases is recorded there under the id of its first dead letter.
+        if let Some(first) = letter.event().and_then(|died| died.meta("first_replay").or(died.meta(REPLAY_IN_META))) {
+            event.set_meta("first_replay", first.to_owned());
+        }
         event.set_meta(REPLAY_IN_META, letter.id.to_string());
         event.cascade = Cascade::default();
 
