@@ -110,6 +110,21 @@ faketime_library() {
     echo "$folder"/usr/lib/*/faketime/libfaketimeMT.so.1
 }
 
+# Prints a folder whose bin has the program $2 of these Debian packages, wrapped so that it finds their libraries.
+debian_server() {
+    local folder name=$1 program=$2
+    shift 2
+    folder=$(debian_packages "$name" "$@") || return
+    if [[ ! -x $folder/bin/$program ]]; then
+        local libraries=("$folder"/usr/lib/*-linux-gnu)
+        mkdir -p "$folder/bin"
+        printf '#!/bin/sh\nLD_LIBRARY_PATH="%s" exec "%s" "$@"\n' "${libraries[0]}" "$folder/usr/sbin/$program" \
+            >"$folder/bin/$program"
+        chmod +x "$folder/bin/$program"
+    fi
+    echo "$folder"
+}
+
 # Prints the folder of a Rust toolchain that has the WebAssembly target.
 wasm_rust() {
     if [[ -d $(rustc --print target-libdir --target $WASM) ]]; then
@@ -126,9 +141,16 @@ prepare_rig() {
     export ANDON_TEST_BIN=$TARGET/$1/andon ANDON_TEST_PLUGINS=$TARGET/plugins ANDON_TEST_RABBITMQ ANDON_TEST_PYTHON
     export ANDON_TEST_MAILPIT ANDON_TEST_SERVERS ANDON_TEST_JAVA ANDON_TEST_NODE ANDON_TEST_RUST ANDON_TEST_BROWSER
     export ANDON_TEST_PROMTOOL ANDON_TEST_FAKETIME PYTHONDONTWRITEBYTECODE=1
+    export ANDON_TEST_POSTGRES ANDON_TEST_OLD_POSTGRES ANDON_TEST_OLD_MYSQL ANDON_TEST_MARIADB ANDON_TEST_PGBOUNCER
     ANDON_TEST_RABBITMQ=${ANDON_TEST_RABBITMQ:-$(rabbitmq 4.2.5)}
     ANDON_TEST_PYTHON=$(python_tools)/bin/python
     ANDON_TEST_SERVERS=$(conda_env servers postgresql=18 mysql-server=9 redis-server=8)
+    ANDON_TEST_POSTGRES=${ANDON_TEST_POSTGRES:-$ANDON_TEST_SERVERS}
+    ANDON_TEST_OLD_POSTGRES=$(conda_env postgresql-13 postgresql=13)
+    ANDON_TEST_OLD_MYSQL=$(conda_env mysql-5.7 mysql=5.7)
+    ANDON_TEST_MARIADB=$(debian_server mariadb mariadbd mariadb-server-core liburing2 libpmem1 libnuma1 libndctl6 \
+        libdaxctl1 libkmod2)
+    ANDON_TEST_PGBOUNCER=$(debian_server pgbouncer pgbouncer pgbouncer libc-ares2 libevent-2.1-7)
     ANDON_TEST_JAVA=$(command -v javac >/dev/null && command -v java || echo "$(conda_env java openjdk)/bin/java")
     ANDON_TEST_MAILPIT=$(conda_env mailpit mailpit=1)
     ANDON_TEST_NODE=$(node_tools)

@@ -4,8 +4,10 @@
 
 mod amqp;
 mod desk;
+mod forwarder;
 mod host;
 mod mail;
+mod pooler;
 mod proxy;
 mod rabbit;
 mod server;
@@ -25,8 +27,10 @@ use std::{
 
 pub use amqp::{Amqp, Message};
 pub use desk::Desk;
+pub use forwarder::Forwarder;
 pub use host::{Answer, Output, Rig, Setup};
 pub use mail::Mailpit;
+pub use pooler::PgBouncer;
 pub use proxy::Proxy;
 pub use rabbit::Rabbit;
 pub use rustix::process::Signal;

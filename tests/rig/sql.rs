@@ -1,4 +1,4 @@
-//! Real PostgreSQL and MySQL servers, and a database of its own on them for each test.
+//! Real PostgreSQL, MySQL and MariaDB servers, and a database of its own on them for each test.
 
 use std::{path::PathBuf, sync::LazyLock};
 
@@ -11,8 +11,8 @@ use crate::{Server, free_port, until};
 /// In every URL, and so in nothing that Andon shows.
 pub const PASSWORD: &str = "s3cr3t";
 
-/// PostgreSQL refuses to run as root. In a user namespace it is not root, and still owns its files.
-const NOT_ROOT: &str = r#"as=; [ "$(id -u)" = 0 ] && as="unshare --map-user=1000 --map-group=1000""#;
+/// PostgreSQL and PgBouncer refuse to run as root. In a user namespace they are not, and still own their files.
+pub(crate) const NOT_ROOT: &str = r#"as=; [ "$(id -u)" = 0 ] && as="unshare --map-user=1000 --map-group=1000""#;
 
 pub struct SqlServer {
     server: Server,
@@ -28,15 +28,40 @@ impl SqlServer {
         &SHARED
     }
 
+    /// The oldest version that the store supports.
+    pub fn old_postgres() -> &'static Self {
+        static SHARED: LazyLock<SqlServer> = LazyLock::new(|| SqlServer::new_postgres("ANDON_TEST_OLD_POSTGRES"));
+        &SHARED
+    }
+
     pub fn own_postgres() -> Self {
+        Self::new_postgres("ANDON_TEST_POSTGRES")
+    }
+
+    fn new_postgres(installed: &str) -> Self {
         let port = free_port();
-        let server = Server::new("ANDON_TEST_SERVERS", &[port]);
+        let server = Server::new(installed, &[port]);
         server.certify();
         server.run(&format!(
             "{NOT_ROOT}; echo {PASSWORD} > password
              $as initdb --pgdata data --username root --pwfile password --auth scram-sha-256 --encoding UTF8 --no-sync
              cp server.key data && cp server.pem data/server.crt"
         ));
+        Self::start_postgres(server, port)
+    }
+
+    /// A standby that streams from this PostgreSQL. `SELECT pg_promote()` makes it a primary.
+    pub fn standby(&self) -> Self {
+        let port = free_port();
+        let server = Server::new("ANDON_TEST_POSTGRES", &[port]);
+        server.run(&format!(
+            "pg_basebackup --dbname {}/postgres --pgdata data --write-recovery-conf --checkpoint fast --no-sync",
+            self.url()
+        ));
+        Self::start_postgres(server, port)
+    }
+
+    fn start_postgres(server: Server, port: u16) -> Self {
         let options = format!("-D data -h 127.0.0.1 -p {port} -k '' -N 300 -c ssl=on -c deadlock_timeout=100ms");
         // After a kill, it starts once the old one's children have gone.
         let script = format!("{NOT_ROOT}; until $as postgres {options}; do sleep 0.2; done");
@@ -59,6 +84,46 @@ impl SqlServer {
             SqlServer { server, scheme: "mysql", script, port }.started()
         });
         &SHARED
+    }
+
+    /// MySQL 5.7, for the tests that leave the server itself alone.
+    pub fn old_mysql() -> &'static Self {
+        static SHARED: LazyLock<SqlServer> = LazyLock::new(SqlServer::own_old_mysql);
+        &SHARED
+    }
+
+    pub fn own_old_mysql() -> Self {
+        let port = free_port();
+        let server = Server::new("ANDON_TEST_OLD_MYSQL", &[port]);
+        let users = format!("ALTER USER root@localhost IDENTIFIED BY '{PASSWORD}';\nCREATE DATABASE postgres;");
+        std::fs::write(server.path("users.sql"), users).unwrap();
+        let mysqld = "mysqld --no-defaults --user=$(id -un) --datadir=$PWD/data --character-set-server=utf8mb4";
+        server.run(&format!("{mysqld} --initialize-insecure"));
+        let script = format!(
+            "{mysqld} --bind-address=127.0.0.1 --port={port} --socket=$PWD/socket --performance-schema=OFF \
+             --init-file=$PWD/users.sql"
+        );
+        Self { server, scheme: "mysql", script, port }.started()
+    }
+
+    /// It has no users, and takes any password. Its `max_allowed_packet` is 1 MiB.
+    pub fn mariadb() -> &'static Self {
+        static SHARED: LazyLock<SqlServer> = LazyLock::new(|| {
+            let port = free_port();
+            let server = Server::new("ANDON_TEST_MARIADB", &[port]);
+            server.run("mkdir -p data/postgres");
+            let script = format!(
+                "mariadbd --no-defaults --user=$(id -un) --datadir=$PWD/data --basedir=$ANDON_TEST_MARIADB/usr \
+                 --bind-address=127.0.0.1 --port={port} --socket=$PWD/socket --skip-grant-tables \
+                 --character-set-server=utf8mb4 --innodb-log-file-size=16M --max-allowed-packet=1M"
+            );
+            SqlServer { server, scheme: "mysql", script, port }.started()
+        });
+        &SHARED
+    }
+
+    fn url(&self) -> String {
+        format!("{}://root:{PASSWORD}@127.0.0.1:{}", self.scheme, self.port)
     }
 
     fn started(self) -> Self {
@@ -90,8 +155,11 @@ impl SqlServer {
     }
 
     pub async fn database(&self) -> Db {
-        let (name, url) =
-            (format!("t{}", fastrand::u32(..)), format!("{}://root:{PASSWORD}@127.0.0.1:{}", self.scheme, self.port));
+        self.database_named(&format!("t{}", fastrand::u32(..))).await
+    }
+
+    pub async fn database_named(&self, name: &str) -> Db {
+        let url = self.url();
         Db::connect(format!("{url}/postgres")).await.run(&format!("CREATE DATABASE {name}")).await;
         Db::connect(format!("{url}/{name}")).await
     }
@@ -133,6 +201,15 @@ impl Db {
         Self::connect(self.url.clone()).await
     }
 
+    pub fn name(&self) -> &str {
+        self.url.rsplit_once('/').unwrap().1
+    }
+
+    /// Its URL with these in place of its host and port.
+    pub fn url_at(&self, hosts: &str) -> String {
+        format!("{}@{hosts}/{}", self.url.split_once('@').unwrap().0, self.name())
+    }
+
     pub fn is_postgres(&self) -> bool {
         matches!(self.client, Client::Postgres(_))
     }
@@ -170,6 +247,7 @@ impl Db {
 
 pub struct Redis {
     pub server: Server,
+    pub port: u16,
     pub url: String,
 }
 
@@ -178,6 +256,7 @@ impl Redis {
         let port = free_port();
         let redis = Self {
             server: Server::new("ANDON_TEST_SERVERS", &[port]).with("PORT", port),
+            port,
             url: format!("redis://:{PASSWORD}@127.0.0.1:{port}"),
         };
         redis.start();

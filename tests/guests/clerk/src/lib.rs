@@ -19,6 +19,10 @@ enum Act {
     Get(String),
     /// Emits 1:2, whose script is empty.
     Emit,
+    /// Sets the state `large` to this many bytes.
+    SetLarge(usize),
+    /// Takes this many MiB of memory, until the call ends.
+    Allocate(usize),
     Retry,
     Panic,
 }
@@ -54,6 +58,7 @@ impl From<Param> for sql::Value {
 }
 
 fn perform(script: Script, cx: &mut Context) -> Result {
+    let mut allocated: Vec<Vec<u8>> = Vec::new();
     for act in script.r#do {
         match act {
             Act::Sql(database, statement, params) => {
@@ -69,6 +74,8 @@ fn perform(script: Script, cx: &mut Context) -> Result {
             }
             Act::Get(url) => drop(cx.http(http::Request::get(url))?),
             Act::Emit => cx.emit(EventId::new(1, 2), &json!({ "do": [] }))?,
+            Act::SetLarge(bytes) => cx.set("large", &"x".repeat(bytes))?,
+            Act::Allocate(mib) => allocated.push(std::hint::black_box(Vec::with_capacity(mib << 20))),
             Act::Retry => retry("not now")?,
             Act::Panic => panic!("the ledger is gone"),
         }
