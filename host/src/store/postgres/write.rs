@@ -4,12 +4,12 @@
 use std::{
     cmp::Ordering,
     sync::{Arc, atomic::Ordering::Relaxed},
+    task::Poll,
     time::Duration,
 };
 
 use anyhow::{Result, anyhow, bail};
 use foldhash::HashSet;
-use futures_util::future::try_join_all;
 use tokio_postgres::error::SqlState;
 use uuid::Uuid;
 
@@ -109,12 +109,25 @@ async fn apply(db: &Connection, store: &Postgres, commit: &Commit, duplicates: &
     for (sql, _) in &statements {
         prepared.push(db.prepared(sql).await?);
     }
-    // All are sent, in this order, before any is answered. If one fails, the COMMIT is a rollback.
-    let runs = prepared
-        .iter()
-        .zip(&statements)
-        .map(|(statement, (_, params))| db.client.execute_raw(statement, params.iter().map(|param| &**param)));
-    tokio::try_join!(biased; try_join_all(runs), db.client.batch_execute("COMMIT"))?;
+    // The driver sends a request when its future is first polled, and the server runs requests in the order sent. So
+    // each is polled here, one by one, and COMMIT is reached only once all are on their way. A combinator such as
+    // `try_join_all` promises neither: it may yield part way through, and may hold back an error.
+    let mut answers = Vec::with_capacity(statements.len());
+    for (statement, (_, params)) in prepared.iter().zip(&statements) {
+        let mut answer = Box::pin(db.client.execute_raw(statement, params.iter().map(|param| &**param)));
+        match futures_util::poll!(&mut answer) {
+            Poll::Pending => answers.push(answer),
+            Poll::Ready(early) => _ = early?,
+        }
+    }
+    let all_answered = async {
+        for answer in answers {
+            answer.await?;
+        }
+        Ok(())
+    };
+    // COMMIT does not wait for their answers. If one of them fails, the server makes it a rollback.
+    tokio::try_join!(biased; all_answered, db.client.batch_execute("COMMIT"))?;
     Ok(())
 }
 
