@@ -39,3 +39,19 @@ async fn commands_are_held_to_their_prefixes_and_outlast_a_restart() {
     until("it has connected again", async || rig.results(run("GET a:1")).await[0]["outcome"] == "done").await;
     assert_eq!(rig.logged(PASSWORD), 0);
 }
+
+#[tokio::test]
+async fn after_a_failover_commands_go_to_the_new_primary() {
+    let (old, new) = (Redis::started(), Redis::started());
+    let name = Forwarder::to(old.port).await;
+    let setup = Rig::setup().config(&format!("redis.cache.url = \"redis://:{PASSWORD}@{}\"", name.address));
+    let rig = setup.plugin("clerk", "clerk", "allow_redis.cache = [\"a:\"]\nretry = []").start().await;
+    let count = || scripted("k", 0, json!([{ "redis": ["INCR", "a:count"] }]));
+    rig.expect("done", count()).await;
+
+    name.point_at(new.port);
+    old.command(&["REPLICAOF", "127.0.0.1", &new.port.to_string()]);
+    rig.expect("done", count()).await;
+    rig.expect("done", count()).await;
+    assert_eq!(new.command(&["GET", "a:count"]).unwrap(), "2");
+}

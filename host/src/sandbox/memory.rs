@@ -1,7 +1,10 @@
 //! Holds each instance to its limit, and all of them to the host's budget.
 //!
 //! A plugin may fill half the budget. Past that its calls wait, and go on one at a time, each up to
-//! the instance's own limit. So no plugin takes it all, and waiting never ends in deadlock.
+//! the instance's own limit. So no plugin takes it all.
+//!
+//! The call that goes on may then wait for a SQL connection, and the calls that hold those may need memory. So calls
+//! take turns only with those that hold as many connections as they do, and waiting never ends in deadlock.
 
 use std::sync::{
     Arc,
@@ -33,12 +36,21 @@ impl Budget {
 pub struct Account {
     budget: Arc<Budget>,
     used_bytes: AtomicUsize,
-    overdraft: Arc<Mutex<()>>,
+    /// The right to go past the plugin's share: one for each number of SQL connections that a call may hold.
+    overdrafts: parking_lot::Mutex<Vec<Arc<Mutex<()>>>>,
 }
 
 impl Account {
     pub(super) fn new(budget: Arc<Budget>) -> Self {
-        Self { budget, used_bytes: AtomicUsize::new(0), overdraft: Arc::default() }
+        Self { budget, used_bytes: AtomicUsize::new(0), overdrafts: Default::default() }
+    }
+
+    fn overdraft(&self, connections_held: usize) -> Arc<Mutex<()>> {
+        let mut overdrafts = self.overdrafts.lock();
+        if overdrafts.len() <= connections_held {
+            overdrafts.resize_with(connections_held + 1, Arc::default);
+        }
+        overdrafts[connections_held].clone()
     }
 
     fn has_room_for(&self, bytes: usize) -> bool {
@@ -59,16 +71,19 @@ pub(super) struct Memory {
     meter: Arc<Meter>,
     limit_bytes: usize,
     pub used_bytes: usize,
+    /// The SQL connections of the call that is running.
+    pub connections_held: usize,
     overdraft: Option<OwnedMutexGuard<()>>,
 }
 
 impl Memory {
     pub(super) fn new(account: Arc<Account>, meter: Arc<Meter>, limit_bytes: usize) -> Self {
-        Self { account, meter, limit_bytes, used_bytes: 0, overdraft: None }
+        Self { account, meter, limit_bytes, used_bytes: 0, connections_held: 0, overdraft: None }
     }
 
     /// Ends a call. Returns whether the instance is small enough to keep.
     pub(super) fn settle(&mut self) -> bool {
+        self.connections_held = 0;
         self.overdraft.take().is_none() && self.used_bytes <= self.limit_bytes / 4 * 3
     }
 
@@ -77,7 +92,8 @@ impl Memory {
             return Err(Stop::OutOfMemory.into());
         }
         if self.overdraft.is_none() && !self.account.has_room_for(bytes) {
-            let turn = self.meter.excuse(self.account.overdraft.clone().lock_owned()).await;
+            let overdraft = self.account.overdraft(self.connections_held);
+            let turn = self.meter.excuse(overdraft.lock_owned()).await;
             self.overdraft = (!self.account.has_room_for(bytes)).then_some(turn);
         }
         self.used_bytes += bytes;

@@ -40,7 +40,7 @@ pub use self::{
     instance::Instance,
     memory::Account,
     pool::Pool,
-    transactions::{Transactions, ledger_scope},
+    transactions::{Committing, Transactions, ledger_scope, replayed_from},
     trial::{Trial, Trials},
     verdict::Verdict,
 };
@@ -86,7 +86,7 @@ pub struct Grants {
     account: Arc<Account>,
     http: OnceLock<reqwest::Result<reqwest::Client>>,
     databases: BTreeMap<Name, Arc<sql::Pool>>,
-    redis: BTreeMap<Name, redis::aio::ConnectionManager>,
+    redis: BTreeMap<Name, imports::redis::Connection>,
 }
 
 /// One version of a plugin, with its config, ready to be called.
@@ -149,7 +149,7 @@ impl Plugin {
         let redis = config
             .redis
             .iter()
-            .map(|(name, (server, _))| Ok((name.clone(), imports::redis::connection(server, timeout)?)));
+            .map(|(name, (server, _))| Ok((name.clone(), imports::redis::Connection::new(server, timeout)?)));
         let (redis, http) = (redis.collect::<Result<_>>()?, OnceLock::new());
         let grants = Arc::new(Grants { name, code, config, envelope, account, http, databases, redis });
         let manifest = match Instance::describe(grants.clone()).await? {

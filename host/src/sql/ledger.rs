@@ -1,12 +1,19 @@
 //! `andon_calls`: a row in the plugin's own database, committed with the plugin's statements, that
 //! says the call was made and what else it did. It bridges the gap until Andon's own commit.
 
-use std::{fmt::Write, sync::Arc};
+use std::{fmt::Write, ops::Range, sync::Arc};
 
-use super::{Connection, Fault, Pool, Transaction, Value};
-use crate::{config::Dialect, event::now_ms};
+use tokio_postgres::types::Type;
 
-const SWEEP_ROWS: u64 = 10_000;
+use super::{Driver, Fault, Pool, Request, Transaction, Value};
+use crate::config::Dialect;
+
+const PAGE_ROWS: usize = 5000;
+/// Up to this size, MySQL is sent the effects in hex, which doubles them but saves a round trip. It is far below
+/// any `max_allowed_packet` that is used in practice.
+const MAX_HEX_BYTES: usize = 4 << 10;
+/// More than the statement that inserts a row takes beside its effects.
+const INSERT_BYTES: usize = 256;
 
 /// Names one job, in any store.
 #[derive(Clone, Copy)]
@@ -24,40 +31,84 @@ impl CallId {
     }
 }
 
-/// Creates the table unless it is there. A user who may not create tables can still use one.
-pub(super) async fn prepare(connection: &mut Connection, dialect: Dialect) -> Result<(), Fault> {
-    const PROBE: &str = "SELECT 1 FROM andon_calls WHERE 1 = 0";
-    if connection.end(PROBE).await.is_err() {
-        let blob = if dialect == Dialect::Postgres { "BYTEA" } else { "LONGBLOB" };
-        let columns = "scope BIGINT NOT NULL, seq BIGINT NOT NULL, event BIGINT NOT NULL, at_ms BIGINT NOT NULL";
-        let create =
-            format!("CREATE TABLE andon_calls ({columns}, effects {blob} NOT NULL, PRIMARY KEY (scope, seq, event))");
-        // Another connection may have been first.
-        let created = connection.end(&create).await;
-        connection.end(PROBE).await.map_err(|fault| {
-            let fault = created.err().unwrap_or(fault);
-            Fault::Failed(format!("cannot create the table andon_calls: {fault}; create it, or set record = false"))
-        })?;
+/// A row, as the sweep sees it.
+#[derive(Clone, Copy)]
+pub struct LedgerRow {
+    pub seq: u64,
+    /// It has no effects: its call had yet to commit in another database.
+    pub is_partial: bool,
+}
+
+/// A row's age is measured on the database's clock alone, which is the same for every host.
+fn now_ms(dialect: Dialect) -> &'static str {
+    match dialect {
+        Dialect::Postgres => "(extract(epoch FROM statement_timestamp()) * 1000)::bigint",
+        Dialect::MySql => "(unix_timestamp() * 1000)",
     }
-    if dialect == Dialect::MySql { connection.end("ROLLBACK").await } else { Ok(()) }
+}
+
+/// Creates the table unless it is there. A user who may not create tables can still use one.
+pub(super) async fn prepare(driver: &mut Driver, dialect: Dialect) -> Result<(), Fault> {
+    const PROBE: Request = Request::Execute { statement: "SELECT 1 FROM andon_calls WHERE 1 = 0" };
+    match driver.send(PROBE).await {
+        Ok(_) => return Ok(()),
+        Err(lost @ Fault::Lost(_)) => return Err(lost),
+        Err(_) => {}
+    }
+    let blob = if dialect == Dialect::Postgres { "BYTEA" } else { "LONGBLOB" };
+    let columns = "scope BIGINT NOT NULL, seq BIGINT NOT NULL, event BIGINT NOT NULL, at_ms BIGINT NOT NULL";
+    let create =
+        format!("CREATE TABLE andon_calls ({columns}, effects {blob} NOT NULL, PRIMARY KEY (scope, seq, event))");
+    // Another connection may have been first.
+    let created = driver.send(Request::Execute { statement: &create }).await;
+    driver.send(PROBE).await.map(drop).map_err(|fault| {
+        let fault = created.err().unwrap_or(fault);
+        Fault::Failed(format!("cannot create the table andon_calls: {fault}; create it, or set record = false"))
+    })
 }
 
 impl Transaction {
+    /// Fails if the server could not take a record with this many bytes of effects.
+    pub fn check_record_size(&self, bytes: usize) -> Result<(), Fault> {
+        match self.connection.as_ref().map(|connection| &connection.driver) {
+            Some(Driver::MySql(connection)) => {
+                connection.check_size("the call's state, timers, emits and alerts", bytes + INSERT_BYTES)
+            }
+            Some(Driver::Postgres(_)) | None => Ok(()),
+        }
+    }
+
     /// Returns false, and commits nothing, if the call has been recorded before.
     ///
     /// PostgreSQL can tell that a transaction has only read, which then needs no row, unless `always`.
     pub async fn commit_as(self, call: CallId, effects: Vec<u8>, always: bool) -> Result<bool, Fault> {
-        let ([scope, seq, event], at_ms) = (call.key(), now_ms());
-        let committed = self.end(async |connection| match connection {
-            Connection::Postgres(connection) => {
-                let sql = "INSERT INTO andon_calls SELECT $1, $2, $3, $4, $5 WHERE $6 OR txid_current_if_assigned() IS NOT NULL";
-                let [scope, seq, event, at_ms] = [scope, seq, event, at_ms].map(Value::Integer);
-                connection.commit_after(sql, &[scope, seq, event, at_ms, Value::Bytes(effects), Value::Boolean(always)]).await
+        let [scope, seq, event] = call.key();
+        let at_ms = now_ms(self.pool.database.url.dialect);
+        let committed = self.end(async |driver| match driver {
+            Driver::Postgres(connection) => {
+                let sql = format!(
+                    "INSERT INTO andon_calls SELECT $1, $2, $3, {at_ms}, $4
+                     WHERE $5 OR txid_current_if_assigned() IS NOT NULL"
+                );
+                let params = [
+                    (&Value::Integer(scope), Type::INT8),
+                    (&Value::Integer(seq), Type::INT8),
+                    (&Value::Integer(event), Type::INT8),
+                    (&Value::Bytes(effects), Type::BYTEA),
+                    (&Value::Boolean(always), Type::BOOL),
+                ];
+                connection.commit_after(&sql, &params).await
             }
-            Connection::MySql(connection) => {
+            Driver::MySql(connection) if effects.len() <= MAX_HEX_BYTES => {
                 let mut sql = format!("INSERT INTO andon_calls VALUES ({scope}, {seq}, {event}, {at_ms}, x'");
                 effects.iter().for_each(|byte| _ = write!(sql, "{byte:02x}"));
-                connection.end(&(sql + "'); COMMIT")).await
+                connection.batch(&(sql + "'); COMMIT")).await
+            }
+            Driver::MySql(connection) => {
+                let sql = format!("INSERT INTO andon_calls VALUES (?, ?, ?, {at_ms}, ?)");
+                let params = [Value::Integer(scope), Value::Integer(seq), Value::Integer(event), Value::Bytes(effects)];
+                connection.query(&sql, &params, 0).await?;
+                connection.batch("COMMIT").await
             }
         });
         match committed.await {
@@ -71,49 +122,58 @@ impl Transaction {
 impl Pool {
     /// What was recorded with a call, if it has been committed.
     pub async fn recorded(self: &Arc<Self>, call: CallId) -> Result<Option<Vec<u8>>, Fault> {
-        let sql = "SELECT effects FROM andon_calls WHERE scope = ? AND seq = ? AND event = ?";
-        let mut found = self.once(sql, &call.key().map(Value::Integer), 1).await?;
-        Ok(match found.rows.pop().and_then(|mut row| row.pop()) {
+        let [scope, seq, event] = call.key();
+        let sql = format!("SELECT effects FROM andon_calls WHERE scope = {scope} AND seq = {seq} AND event = {event}");
+        let mut rows = self.select(&sql, 1).await?;
+        Ok(match rows.pop().and_then(|mut row| row.pop()) {
             Some(Value::Bytes(effects)) => Some(effects),
             _ => None,
         })
     }
 
-    /// Deletes the records of jobs below `seq` that were made before `before_ms`.
-    pub async fn sweep(self: &Arc<Self>, scope: u64, seq: u64, before_ms: i64) -> Result<(), Fault> {
-        let old = "FROM andon_calls WHERE scope = ? AND seq < ? AND at_ms < ?";
-        let params = [scope.cast_signed(), seq.try_into().unwrap_or(i64::MAX), before_ms].map(Value::Integer);
-        loop {
-            let mut transaction = self.begin().await;
-            let sql = match self.database.url.dialect {
-                Dialect::Postgres => {
-                    format!("DELETE FROM andon_calls WHERE ctid = ANY (ARRAY(SELECT ctid {old} LIMIT {SWEEP_ROWS}))")
-                }
-                Dialect::MySql => {
-                    // Or it would lock the gap where new calls are recorded.
-                    transaction.query("SET TRANSACTION ISOLATION LEVEL READ COMMITTED", &[], 0).await?;
-                    format!("DELETE {old} ORDER BY scope, seq LIMIT {SWEEP_ROWS}")
-                }
-            };
-            let deleted = transaction.query(&sql, &params, 0).await?.affected;
-            transaction.commit().await?;
-            if deleted < SWEEP_ROWS {
-                return Ok(());
+    /// The next page of the rows that are numbered within `seqs` and older than `age_ms`, in order.
+    pub async fn old_records(
+        self: &Arc<Self>,
+        scope: u64,
+        seqs: Range<u64>,
+        age_ms: i64,
+    ) -> Result<Vec<LedgerRow>, Fault> {
+        let old = self.old_rows(scope, age_ms);
+        let Range { start, end } = seqs;
+        let sql = format!(
+            "SELECT seq, length(effects) {old} AND seq >= {start} AND seq < {end} ORDER BY seq LIMIT {PAGE_ROWS}"
+        );
+        let rows = match self.select(&sql, PAGE_ROWS).await {
+            // The first call creates it.
+            Err(Fault::MissingTable(_)) => Vec::new(),
+            rows => rows?,
+        };
+        let read = |row: Vec<Value>| match row[..] {
+            [Value::Integer(seq), Value::Integer(bytes)] => {
+                Ok(LedgerRow { seq: seq.cast_unsigned(), is_partial: bytes == 0 })
             }
-        }
+            _ => Err(Fault::Failed("its seq must be a BIGINT, and its effects not null".to_owned())),
+        };
+        rows.into_iter().map(read).collect()
     }
 
-    /// Runs one of the host's own statements as a transaction.
-    pub(super) async fn once(
-        self: &Arc<Self>,
-        sql: &str,
-        params: &[Value],
-        max_rows: usize,
-    ) -> Result<super::Rows, Fault> {
-        let mut transaction = self.begin().await;
-        let answer =
-            tokio::time::timeout(self.timeout + 2 * super::CONNECT_WITHIN, transaction.query(sql, params, max_rows));
-        let rows = answer.await.map_err(|_| Fault::Lost("the database does not answer".to_owned()))??;
-        transaction.commit().await.map(|()| rows)
+    /// Deletes the rows with these numbers that are older than `age_ms`.
+    pub async fn delete_records(self: &Arc<Self>, scope: u64, seqs: &[u64], age_ms: i64) -> Result<(), Fault> {
+        let old = self.old_rows(scope, age_ms);
+        let isolation = match self.database.url.dialect {
+            Dialect::Postgres => "",
+            // Or it would lock the gap where new calls are recorded.
+            Dialect::MySql => "SET TRANSACTION ISOLATION LEVEL READ COMMITTED;",
+        };
+        for page in seqs.chunks(PAGE_ROWS) {
+            let seqs = page.iter().map(u64::to_string).collect::<Vec<_>>().join(",");
+            self.execute(&format!("{isolation} DELETE {old} AND seq IN ({seqs})")).await?;
+        }
+        Ok(())
+    }
+
+    fn old_rows(&self, scope: u64, age_ms: i64) -> String {
+        let now_ms = now_ms(self.database.url.dialect);
+        format!("FROM andon_calls WHERE scope = {} AND at_ms < {now_ms} - {age_ms}", scope.cast_signed())
     }
 }

@@ -2,9 +2,11 @@
 
 use std::time::Duration;
 
+use anyhow::Context;
+use bytesize::ByteSize;
 use mysql_async::{Column, Conn, Error, Opts, OptsBuilder, SslOpts, consts::ColumnType, prelude::Queryable};
 
-use super::{Fault, Rows, Value};
+use super::{CONNECT_WITHIN, Fault, Request, Rows, Value, connect_to_writable};
 use crate::config::DatabaseUrl;
 
 const BINARY_CHARSET: u16 = 63;
@@ -13,32 +15,80 @@ const DUPLICATE_ENTRY: u16 = 1062;
 const BAD_VALUE: [u16; 3] = [1265, 1366, 3819];
 /// The server ended the connection.
 const KILLED: [u16; 2] = [1927, 4031];
+/// The server runs with `read_only`, or its storage engine does.
+const READ_ONLY: [u16; 3] = [1290, 1836, 1874];
+/// What a packet holds beside its statement and its values: at most this for itself, and for each value.
+const PACKET_OVERHEAD_BYTES: usize = 32;
 
-pub(super) struct Connection(Conn);
+pub(super) struct Connection {
+    conn: Conn,
+    is_writable: bool,
+    max_packet_bytes: usize,
+}
 
 impl Connection {
     pub(super) async fn open(url: &DatabaseUrl, timeout: Duration) -> anyhow::Result<Self> {
+        let open_one = |place: usize| Self::open_one(url, place, timeout);
+        Ok(connect_to_writable(url, CONNECT_WITHIN, open_one, |connection| connection.is_writable).await?)
+    }
+
+    async fn open_one(url: &DatabaseUrl, place: usize, timeout: Duration) -> anyhow::Result<Self> {
+        let server = &url.servers[place];
         let roots = url.ca_file.iter().map(|path| path.clone().into()).collect();
-        let options = OptsBuilder::from_opts(Opts::from_url(url.url.as_str())?)
-            .ssl_opts(url.tls.then(|| SslOpts::default().with_root_certs(roots)))
+        let options = OptsBuilder::from_opts(Opts::from_url(&url.options)?)
+            .ip_or_hostname(&server.host)
+            .tcp_port(server.port)
+            .ssl_opts(server.tls.then(|| SslOpts::default().with_root_certs(roots)))
             .prefer_socket(false)
             .client_found_rows(true)
             .stmt_cache_size(128);
-        let mut connection = Conn::new(options).await?;
-        let (ms, seconds) = (timeout.as_millis(), timeout.as_secs() + 1);
-        let maria =
-            connection.query_first::<String, _>("SELECT version()").await?.is_some_and(|name| name.contains("MariaDB"));
-        let limit =
-            if maria { format!("max_statement_time = {seconds}") } else { format!("max_execution_time = {ms}") };
+        let mut conn = Conn::new(options).await?;
+        let about =
+            conn.query_first("SELECT version(), concat(@@read_only) IN ('0', 'OFF'), @@max_allowed_packet").await?;
+        let (version, is_writable, max_packet_bytes): (String, bool, usize) = about.context("it gives no version")?;
+
+        let seconds = timeout.as_secs() + 1;
+        let limit = if version.contains("MariaDB") {
+            format!("max_statement_time = {seconds}")
+        } else {
+            format!("max_execution_time = {}", timeout.as_millis())
+        };
         let silence = seconds + 2 * super::IDLE_AT_MOST.as_secs();
         let settings =
             format!("autocommit = 0, {limit}, innodb_lock_wait_timeout = {seconds}, wait_timeout = {silence}");
-        connection.query_drop(format!("SET {settings}")).await?;
-        Ok(Self(connection))
+        conn.query_drop(format!("SET {settings}")).await?;
+        Ok(Self { conn, is_writable, max_packet_bytes })
+    }
+
+    pub(super) async fn send(&mut self, request: Request<'_>) -> Result<Rows, Fault> {
+        match request {
+            Request::InTransaction { statement, params, max_rows } => self.query(statement, params, max_rows).await,
+            Request::Select { statement, max_rows } => {
+                let rows = self.query(statement, &[], max_rows).await?;
+                self.batch("COMMIT").await?;
+                Ok(rows)
+            }
+            Request::Execute { statement } => {
+                self.batch(&format!("{statement}; COMMIT")).await?;
+                Ok(Rows::default())
+            }
+        }
+    }
+
+    /// A server that is sent too large a packet just hangs up, which looks like a failure that may pass.
+    pub(super) fn check_size(&self, what: &str, bytes: usize) -> Result<(), Fault> {
+        if bytes + PACKET_OVERHEAD_BYTES <= self.max_packet_bytes {
+            return Ok(());
+        }
+        let size = ByteSize(bytes as u64);
+        let limit = ByteSize(self.max_packet_bytes as u64);
+        Err(Fault::TooLarge(format!("{what} take {size}, and the server's max_allowed_packet is {limit}")))
     }
 
     pub(super) async fn query(&mut self, statement: &str, params: &[Value], max_rows: usize) -> Result<Rows, Fault> {
-        let mut found = self.0.exec_iter(statement, params.iter().map(param).collect::<Vec<_>>()).await?;
+        let param_bytes: usize = params.iter().map(|value| PACKET_OVERHEAD_BYTES + value.content_bytes()).sum();
+        self.check_size("the statement and its parameters", statement.len() + param_bytes)?;
+        let mut found = self.conn.exec_iter(statement, params.iter().map(param).collect::<Vec<_>>()).await?;
         let columns = found.columns().unwrap_or_default();
         let names = columns.iter().map(|column| column.name_str().into()).collect();
         let mut rows = Rows { columns: names, affected: found.affected_rows(), ..Rows::default() };
@@ -53,14 +103,17 @@ impl Connection {
     }
 
     /// It may be several statements, and stops at the first that fails.
-    pub(super) async fn end(&mut self, statements: &str) -> Result<(), Fault> {
-        Ok(self.0.query_drop(statements).await?)
+    pub(super) async fn batch(&mut self, statements: &str) -> Result<(), Fault> {
+        Ok(self.conn.query_drop(statements).await?)
     }
 }
 
 impl From<Error> for Fault {
     fn from(error: Error) -> Self {
         match error {
+            // The server and the driver each have several errors for it, and the driver's have no code.
+            _ if error.to_string().contains("max_allowed_packet") => Self::TooLarge(error.to_string()),
+            Error::Server(server) if READ_ONLY.contains(&server.code) => Self::ReadOnly(server.message),
             Error::Server(server) if KILLED.contains(&server.code) => Self::Lost(server.message),
             Error::Server(server) if BAD_VALUE.contains(&server.code) => Self::Refused(server.message),
             Error::Server(server) => Self::from_server(&server.state, &server.message, server.code == DUPLICATE_ENTRY),

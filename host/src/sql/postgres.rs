@@ -1,107 +1,211 @@
 //! PostgreSQL. Parameters go as text, so that the server reads each as the type that its place calls for.
+//!
+//! A direct connection keeps its timeouts and prepared statements for its whole life. Behind a pooler, each
+//! transaction may run in another server session, which other clients use in between. There, both last for one
+//! transaction only.
 
-use std::{error::Error, fmt::Write, pin::pin, sync::Arc, time::Duration};
+use std::{error::Error, fmt::Write, pin::pin, time::Duration};
 
 use anyhow::Context;
 use bytes::{Buf, BytesMut};
 use foldhash::HashMap;
 use futures_util::TryStreamExt;
-use rustls::pki_types::{CertificateDer, pem::PemObject};
-use tokio::task::JoinSet;
 use tokio_postgres::{
-    Client, Config, NoTls, Statement,
-    config::SslMode,
+    Column, RowStream, Statement,
     error::{Severity, SqlState},
     types::{Format, FromSql, IsNull, Kind, ToSql, Type, to_sql_checked},
 };
-use tokio_postgres_rustls::MakeRustlsConnect;
 
-use super::{Fault, Rows, Value};
+use super::{CONNECT_WITHIN, Fault, PostgresSession, Request, Rows, Value, connect_to_writable};
 use crate::config::DatabaseUrl;
 
 const MAX_STATEMENTS: usize = 128;
+const APPLICATION_NAME: &str = "andon";
+
+/// The driver names its statements `s0`, `s1` and so on. `now()` is when the transaction began.
+const PREPARED_IN_THIS_TRANSACTION: &str =
+    "SELECT name FROM pg_prepared_statements WHERE prepare_time >= now() AND name ~ '^s[0-9]+$'";
 
 type Converted<T> = Result<T, Box<dyn Error + Sync + Send>>;
 
-/// Dropping the task closes the socket, whatever is running on it.
-pub async fn connect(url: &DatabaseUrl, name: &str) -> anyhow::Result<(Client, JoinSet<()>)> {
-    let mut config: Config = url.url.as_str().parse()?;
-    config.application_name(name).ssl_mode(if url.tls { SslMode::Require } else { SslMode::Disable });
-    if !url.tls {
-        let (client, socket) = config.connect(NoTls).await?;
-        return Ok((client, JoinSet::from_iter([async { _ = socket.await }])));
-    }
-    let read = |path: &std::path::PathBuf| {
-        let certificates = CertificateDer::pem_file_iter(path).and_then(Iterator::collect::<Result<Vec<_>, _>>);
-        certificates.map_err(|error| anyhow::anyhow!("cannot read sslrootcert, {}: {error}", path.display()))
-    };
-    let roots = url.ca_file.as_ref().map(read).transpose()?.unwrap_or_default();
-    let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
-    let verifier = Arc::new(rustls_platform_verifier::Verifier::new_with_extra_roots(roots, provider.clone())?);
-    let tls = rustls::ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
-    let tls = tls.dangerous().with_custom_certificate_verifier(verifier).with_no_client_auth();
-    let (client, socket) = config.connect(MakeRustlsConnect::new(tls)).await?;
-    Ok((client, JoinSet::from_iter([async { _ = socket.await }])))
-}
-
 pub(super) struct Connection {
-    client: Client,
-    _socket: JoinSet<()>,
+    session: PostgresSession,
+    timeout: Duration,
+    /// Always empty behind a pooler.
     statements: HashMap<String, Statement>,
     begun: bool,
+    /// To look up a type that is not built in, such as an enum, the driver prepares statements of its own, and
+    /// expects them to stay. Behind a pooler they must go with the transaction, and this connection with them.
+    has_type_lookups: bool,
+}
+
+/// The statements that set the server's limits. `scope` is `SESSION` or `LOCAL`.
+fn set_timeouts(scope: &str, timeout: Duration) -> String {
+    let statement_ms = timeout.as_millis();
+    let silence_ms = statement_ms + 30_000;
+    format!(
+        "SET {scope} statement_timeout = {statement_ms}; SET {scope} idle_in_transaction_session_timeout = {silence_ms}"
+    )
 }
 
 impl Connection {
     pub(super) async fn open(url: &DatabaseUrl, timeout: Duration) -> anyhow::Result<Self> {
-        let (client, _socket) = connect(url, "andon").await?;
-        let (statement_ms, silence_ms) = (timeout.as_millis(), timeout.as_millis() + 30_000);
-        let limits =
-            format!("SET statement_timeout = {statement_ms}; SET idle_in_transaction_session_timeout = {silence_ms}");
-        client.batch_execute(&limits).await.context("cannot set its timeouts")?;
-        Ok(Self { client, _socket, statements: HashMap::default(), begun: false })
+        let open_one = |place: usize| async move {
+            let session = PostgresSession::open(url, place).await?;
+            if session.is_direct {
+                let limits = set_timeouts("SESSION", timeout);
+                let settings = format!("SET application_name = {APPLICATION_NAME}; {limits}");
+                session.client.batch_execute(&settings).await.context("cannot set its timeouts")?;
+            }
+            Ok(session)
+        };
+        let session = connect_to_writable(url, CONNECT_WITHIN, open_one, |session| session.is_writable).await?;
+        Ok(Self { session, timeout, statements: HashMap::default(), begun: false, has_type_lookups: false })
     }
 
-    async fn prepared(&mut self, text: &str) -> Result<Statement, Fault> {
+    pub(super) fn is_reusable(&self) -> bool {
+        !self.has_type_lookups
+    }
+
+    /// The host's own statements have no name and no transaction around them, and so pass any pooler.
+    pub(super) async fn send(&mut self, request: Request<'_>) -> Result<Rows, Fault> {
+        match request {
+            Request::InTransaction { statement, params, max_rows } => self.query(statement, params, max_rows).await,
+            Request::Select { statement, max_rows } => {
+                let no_params = std::iter::empty::<(&Value, Type)>();
+                let found = self.session.client.query_typed_raw(statement, no_params).await?;
+                read_rows(found, &[], max_rows).await
+            }
+            Request::Execute { statement } => {
+                self.session.client.batch_execute(statement).await?;
+                Ok(Rows::default())
+            }
+        }
+    }
+
+    async fn prepare_for_session(&mut self, text: &str) -> Result<Statement, Fault> {
         if let Some(statement) = self.statements.get(text) {
             return Ok(statement.clone());
         }
         if self.statements.len() >= MAX_STATEMENTS {
             self.statements.clear();
         }
-        let statement = self.client.prepare(text).await?;
+        let statement = self.session.client.prepare(text).await?;
         self.statements.insert(text.to_owned(), statement.clone());
         Ok(statement)
     }
 
-    pub(super) async fn query(&mut self, text: &str, params: &[Value], max_rows: usize) -> Result<Rows, Fault> {
-        let (statement, begun) = (self.prepared(text).await?, std::mem::replace(&mut self.begun, true));
-        let begin = async { if begun { Ok(()) } else { self.client.batch_execute("BEGIN").await } };
-        let read = async {
-            // Both are sent before either is answered.
-            let ((), found) = tokio::try_join!(biased; begin, self.client.query_raw(&statement, params))?;
-            let columns = statement.columns().iter().map(|column| column.name().to_owned()).collect();
-            let (mut found, mut rows) = (pin!(found), Rows { columns, ..Rows::default() });
-            while let Some(row) = found.try_next().await? {
-                rows.push((0..row.len()).map(|column| row.try_get(column)).collect::<Result<_, _>>()?, max_rows)?;
+    /// Begins the transaction first, which ties one server session to this connection, and leaves a savepoint open.
+    /// Dropping the statement removes it from that session.
+    async fn prepare_for_transaction(&mut self, text: &str) -> Result<Statement, Fault> {
+        let mut opening = "SAVEPOINT andon".to_owned();
+        if !self.begun {
+            opening = format!("BEGIN; {}; {opening}", set_timeouts("LOCAL", self.timeout));
+            self.begun = true;
+        }
+        loop {
+            let client = &self.session.client;
+            let (opened, prepared) = tokio::join!(biased; client.batch_execute(&opening), client.prepare(text));
+            opened?;
+            match prepared {
+                // Another client has left a statement of this name in the session. The next try has the next name.
+                Err(error) if error.code() == Some(&SqlState::DUPLICATE_PSTATEMENT) => {
+                    opening = "ROLLBACK TO SAVEPOINT andon".to_owned();
+                }
+                prepared => {
+                    self.has_type_lookups |= !prepared.as_ref().is_ok_and(has_only_built_in_types);
+                    return Ok(prepared?);
+                }
             }
-            Ok(Rows { affected: found.rows_affected().unwrap_or_default(), ..rows })
-        };
-        // A prepared statement fails for good once its table has changed.
-        read.await.inspect_err(|_| _ = self.statements.remove(text))
+        }
     }
 
-    pub(super) async fn end(&mut self, statement: &str) -> Result<(), Fault> {
+    async fn query(&mut self, text: &str, params: &[Value], max_rows: usize) -> Result<Rows, Fault> {
+        let (statement, preamble) = if self.session.is_direct {
+            (self.prepare_for_session(text).await?, (!self.begun).then_some("BEGIN"))
+        } else {
+            (self.prepare_for_transaction(text).await?, Some("RELEASE SAVEPOINT andon"))
+        };
+        self.begun = true;
+        let client = &self.session.client;
+        let send_preamble = async {
+            match preamble {
+                Some(preamble) => client.batch_execute(preamble).await,
+                None => Ok(()),
+            }
+        };
+        let read = async {
+            // Both are sent before either is answered.
+            let ((), found) = tokio::try_join!(biased; send_preamble, client.query_raw(&statement, params))?;
+            read_rows(found, statement.columns(), max_rows).await
+        };
+        let rows = read.await;
+        if rows.is_err() {
+            // A prepared statement fails for good once its table has changed.
+            self.statements.remove(text);
+        }
+        rows
+    }
+
+    pub(super) async fn commit(&mut self) -> Result<(), Fault> {
+        self.remove_type_lookups().await?;
         self.begun = false;
-        Ok(self.client.batch_execute(statement).await?)
+        Ok(self.session.client.batch_execute("COMMIT").await?)
     }
 
     /// In one round trip. If the statement fails, the commit is a rollback.
-    pub(super) async fn commit_after(&mut self, text: &str, params: &[Value]) -> Result<(), Fault> {
-        let statement = self.prepared(text).await?;
+    pub(super) async fn commit_after(&mut self, text: &str, params: &[(&Value, Type)]) -> Result<(), Fault> {
+        self.remove_type_lookups().await?;
         self.begun = false;
-        tokio::try_join!(biased; self.client.execute_raw(&statement, params), self.client.batch_execute("COMMIT"))?;
+        if self.session.is_direct {
+            let statement = self.prepare_for_session(text).await?;
+            let client = &self.session.client;
+            let run = client.execute_raw(&statement, params.iter().map(|(value, _)| *value));
+            tokio::try_join!(biased; run, client.batch_execute("COMMIT"))?;
+        } else {
+            let client = &self.session.client;
+            let params: Vec<_> = params.iter().map(|(value, kind)| (*value as _, kind.clone())).collect();
+            tokio::try_join!(biased; client.execute_typed(text, &params), client.batch_execute("COMMIT"))?;
+        }
         Ok(())
     }
+
+    pub(super) async fn roll_back(&mut self) -> Result<(), Fault> {
+        if self.has_type_lookups {
+            // A failed transaction cannot remove them. This connection is closed next, and a pooler discards a
+            // server session whose client has left within a transaction.
+            return Ok(());
+        }
+        self.begun = false;
+        Ok(self.session.client.batch_execute("ROLLBACK").await?)
+    }
+
+    async fn remove_type_lookups(&self) -> Result<(), Fault> {
+        if self.has_type_lookups {
+            for row in self.session.client.query_typed(PREPARED_IN_THIS_TRANSACTION, &[]).await? {
+                let name: &str = row.try_get(0)?;
+                self.session.client.batch_execute(&format!("DEALLOCATE {name}")).await?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn has_only_built_in_types(statement: &Statement) -> bool {
+    let mut types = statement.params().iter().chain(statement.columns().iter().map(Column::type_));
+    types.all(|kind| Type::from_oid(kind.oid()).is_some())
+}
+
+async fn read_rows(found: RowStream, columns: &[Column], max_rows: usize) -> Result<Rows, Fault> {
+    let columns = columns.iter().map(|column| column.name().to_owned()).collect();
+    let mut rows = Rows { columns, ..Rows::default() };
+    let mut found = pin!(found);
+    while let Some(row) = found.try_next().await? {
+        let values = (0..row.len()).map(|column| row.try_get(column)).collect::<Result<_, _>>()?;
+        rows.push(values, max_rows)?;
+    }
+    rows.affected = found.rows_affected().unwrap_or_default();
+    Ok(rows)
 }
 
 impl From<tokio_postgres::Error> for Fault {

@@ -10,6 +10,7 @@ on_both! {
     a_deadlock_is_a_retry,
     rows_time_and_grants_are_capped,
 }
+on_old_mysql!(only_a_call_that_succeeds_commits, a_crash_between_the_two_commits_repeats_no_sql_and_loses_no_emit);
 
 async fn only_a_call_that_succeeds_commits(db: Db) {
     db.run("CREATE TABLE t (n INT PRIMARY KEY)").await;
@@ -162,4 +163,22 @@ async fn tls_verifies_the_server() {
         })
         .await;
     }
+}
+
+#[tokio::test]
+async fn a_remote_host_needs_tls_wherever_the_url_names_it() {
+    let server = SqlServer::postgres();
+    let db = server.database().await;
+    // In capitals the name still leads to loopback, and is not one that Andon knows to be local.
+    let url = format!("postgres:///{}?host=LOCALHOST&port={}&user=root&password={PASSWORD}", db.name(), server.port);
+    let trusted = format!("{url}&sslrootcert={}", server.ca_file().display());
+    let config = format!("sql.db.url = {trusted:?}\nsql.unknown.url = {url:?}");
+    let setup = Rig::setup().config(&config).plugin("clerk", "clerk", "allow_sql = [\"db\", \"unknown\"]\nretry = []");
+    let rig = setup.start().await;
+
+    rig.expect("done", scripted("k", 0, json!([sql("SELECT ssl FROM pg_stat_ssl WHERE pid = pg_backend_pid()")])))
+        .await;
+    assert_eq!(rig.state("clerk", "k", "answer").await, r#"[{"ssl":true}]"#);
+    let unverified = scripted("k", 0, json!([{ "sql": ["unknown", "SELECT 1", []] }]));
+    assert_has(&rig.expect("dead", unverified).await, "UnknownIssuer");
 }

@@ -3,6 +3,15 @@
 use super::*;
 
 on_both!(every_kind_of_value_survives, decimals_are_exact);
+on_old_mysql!(every_kind_of_value_survives, decimals_are_exact);
+
+#[tokio::test]
+async fn every_kind_of_value_survives_a_pooler() {
+    let pooler = PgBouncer::start(SqlServer::postgres(), "transaction", 2);
+    let mut db = SqlServer::postgres().database().await;
+    db.url = db.url_at(&pooler.address);
+    every_kind_of_value_survives(db).await;
+}
 
 async fn answer(rig: &Rig, statement: &str, params: Value) -> String {
     rig.expect("done", scripted("k", 0, json!([{ "sql": ["db", statement, params] }]))).await;

@@ -6,7 +6,7 @@ use anyhow::{Result, anyhow};
 
 use crate::{
     dispatch::{Committed, cascade::Cascades},
-    sandbox::{Cells, Instance, Verdict},
+    sandbox::{Cells, Committing, Instance, Verdict, replayed_from},
     sql::CallId,
     store::{Job, Store},
 };
@@ -54,15 +54,24 @@ impl Turns {
         self.committed.reach(job.seq).await;
         let (grants, event) = (instance.grants().clone(), job.event.fingerprint().rest);
         let call = CallId { scope: self.ledger_scope, seq: job.seq, event };
-        if again && let Some(recorded) = grants.recorded(call).await.transpose() {
-            return (instance, recorded.map(Verdict::Done));
+        let mut earlier_seqs: Vec<_> = replayed_from(&job.event).collect();
+        let first_seq = earlier_seqs.first().copied().unwrap_or(job.seq);
+        earlier_seqs.extend(again.then_some(job.seq));
+        earlier_seqs.dedup();
+        let recorded = match grants.recorded(call, &earlier_seqs).await {
+            Ok(recorded) => recorded,
+            Err(error) => return (instance, Err(error)),
+        };
+        if let Some(effects) = recorded.effects {
+            return (instance, Ok(Verdict::Done(effects)));
         }
+        let committing = Committing { call, first_seq, skip: recorded.partly_in };
         let (mut instance, verdict) = self.call(instance, job).await;
         let transactions = instance.take_transactions();
         // Another host may have made this call since, so long ago that its record is gone.
         if !self.store.is_leased() {
             return (instance, Err(anyhow!("the host's lease ran out during a call, so its SQL is rolled back")));
         }
-        (instance, async { transactions.end(verdict?, &grants, Some(call), again).await }.await)
+        (instance, async { transactions.end(verdict?, &grants, Some(committing), again).await }.await)
     }
 }

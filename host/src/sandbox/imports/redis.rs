@@ -3,11 +3,12 @@
 //! Only commands that name every key they touch are known here. Scripts, scans, transactions and
 //! blocking commands are not among them.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use bytesize::ByteSize;
+use parking_lot::Mutex;
 use redis::{
-    Client, RedisResult, Value,
+    Client, Cmd, RedisResult, Value,
     aio::{ConnectionManager, ConnectionManagerConfig},
 };
 
@@ -30,10 +31,43 @@ const ALL_ARE_KEYS: &str =
     "DEL EXISTS MGET PFCOUNT PFMERGE SDIFF SDIFFSTORE SINTER SINTERSTORE SUNION SUNIONSTORE TOUCH UNLINK";
 const EVERY_OTHER_IS_KEY: &str = "MSET MSETNX";
 
+/// What a server answers once a failover has made it a replica. It has not run the command.
+const DEMOTED: [&str; 2] = ["READONLY", "MASTERDOWN"];
+
 /// It connects at its first command, and again whenever it must.
-pub(in crate::sandbox) fn connection(server: &Redis, timeout: Duration) -> RedisResult<ConnectionManager> {
-    let config = ConnectionManagerConfig::new().set_number_of_retries(0).set_response_timeout(Some(timeout));
-    ConnectionManager::new_lazy_with_config(Client::open(&*server.url.0)?, config)
+pub(in crate::sandbox) struct Connection {
+    client: Client,
+    config: ConnectionManagerConfig,
+    /// The manager reconnects by itself only when its socket breaks, so after a failover it is replaced.
+    manager: Mutex<Arc<ConnectionManager>>,
+}
+
+impl Connection {
+    pub(in crate::sandbox) fn new(server: &Redis, timeout: Duration) -> RedisResult<Self> {
+        let client = Client::open(&*server.url.0)?;
+        let config = ConnectionManagerConfig::new().set_number_of_retries(0).set_response_timeout(Some(timeout));
+        let manager = ConnectionManager::new_lazy_with_config(client.clone(), config.clone())?;
+        Ok(Self { client, config, manager: Mutex::new(Arc::new(manager)) })
+    }
+
+    async fn run(&self, command: &Cmd) -> RedisResult<Value> {
+        let manager = self.manager.lock().clone();
+        let answer = command.query_async(&mut ConnectionManager::clone(&manager)).await;
+        let error_code = answer.as_ref().err().and_then(|error| error.code());
+        if !error_code.is_some_and(|code| DEMOTED.contains(&code)) {
+            return answer;
+        }
+        command.query_async(&mut self.replace(&manager)?).await
+    }
+
+    /// Calls that fail together share one new connection.
+    fn replace(&self, demoted: &Arc<ConnectionManager>) -> RedisResult<ConnectionManager> {
+        let mut manager = self.manager.lock();
+        if Arc::ptr_eq(&manager, demoted) {
+            *manager = Arc::new(ConnectionManager::new_lazy_with_config(self.client.clone(), self.config.clone())?);
+        }
+        Ok(ConnectionManager::clone(&manager))
+    }
 }
 
 impl Host for Guest {
@@ -45,7 +79,7 @@ impl Host for Guest {
         if let Err(why) = check(&words, prefixes) {
             return Ok(Err(Error::Denied(why)));
         }
-        let answer = redis::Cmd::new().arg(words).query_async(&mut connection.clone()).await;
+        let answer = connection.run(Cmd::new().arg(words)).await;
         let reply = answer.map_err(|error| error.to_string()).and_then(reply);
         Ok(reply.map_err(|why| Error::Failed(format!("{server}: {why}"))))
     }

@@ -3,7 +3,7 @@
 use super::Guest;
 use crate::{
     sandbox::wit::sql::{self as wit, Error},
-    sql::{Fault, Rows, Value},
+    sql::{Rows, Value},
 };
 
 impl wit::Host for Guest {
@@ -25,6 +25,7 @@ impl wit::Host for Guest {
             // Waiting for a slot is free, but not while holding another: two calls could wait for each other.
             let transaction = if place == 0 { self.meter.excuse(pool.begin()).await } else { pool.begin().await };
             transactions.open.push((name.clone(), transaction));
+            self.memory.connections_held = transactions.open.len();
         }
         let params: Vec<_> = params.into_iter().map(Value::from).collect();
         Ok(match transactions.open[place].1.run(&statement, &params).await {
@@ -32,10 +33,12 @@ impl wit::Host for Guest {
                 let rows = rows.into_iter().map(|row| row.into_iter().map(Into::into).collect()).collect();
                 Ok(wit::Rows { columns, rows, affected })
             }
-            Err(fault) => Err(match transactions.fault.insert(fault) {
-                Fault::Failed(why) | Fault::Lost(why) => Error::Failed(format!("{name}: {why}")),
-                other => Error::Refused(format!("{name}: {other}")),
-            }),
+            Err(fault) => {
+                let reason = format!("{name}: {fault}");
+                let error = if fault.may_pass() { Error::Failed(reason) } else { Error::Refused(reason) };
+                transactions.fault = Some(fault);
+                Err(error)
+            }
         })
     }
 }

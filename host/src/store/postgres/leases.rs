@@ -4,7 +4,6 @@
 //! host can take a partition, all that the last holder will ever commit is committed.
 
 use std::{
-    io,
     sync::{
         Arc,
         atomic::{AtomicU64, Ordering::Relaxed},
@@ -12,12 +11,11 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Error, Result, bail};
+use anyhow::{Result, bail};
 use parking_lot::Mutex;
 use tokio::{runtime::Handle, sync::Semaphore};
-use tokio_postgres::error::SqlState;
 
-use super::{Address, Connection, Line, Postgres, READERS, number, write::PostgresWriter};
+use super::{Address, Connection, Line, Postgres, READERS, connection::may_pass, number, write::PostgresWriter};
 use crate::{
     config::DatabaseUrl,
     store::{Partition, Partitions, Seq},
@@ -64,14 +62,17 @@ impl Postgres {
         service: &str,
         name: &str,
     ) -> Result<(Arc<Self>, PostgresWriter)> {
-        let mut address = Address::new(url, service);
-        let db = loop {
-            match address.begin_setup().await {
+        loop {
+            match Self::try_join(Address::new(url, service), name).await {
                 Err(error) if may_pass(&error) => tracing::error!("cannot reach the store: {error:#}; trying again"),
-                done => break done?,
+                done => return done,
             }
             tokio::time::sleep(Duration::from_secs(1)).await;
-        };
+        }
+    }
+
+    async fn try_join(mut address: Address, name: &str) -> Result<(Arc<Self>, PostgresWriter)> {
+        let db = address.begin_setup().await?;
         let id = number(&db.client.query_one("SELECT store_id FROM service", &[]).await?, 0)?;
         // This host's last run need not be waited for, if none of its connections is left.
         let gone =
@@ -144,18 +145,6 @@ impl Postgres {
 
 async fn new_epoch(db: &Connection) -> Result<Seq> {
     Ok(number(&db.client.query_one("SELECT nextval('epochs')", &[]).await?, 0)? << 32)
-}
-
-/// Whether the server is only down, where waiting would not mend a wrong password or certificate.
-fn may_pass(error: &Error) -> bool {
-    error.is::<tokio::time::error::Elapsed>()
-        || error.chain().any(|cause| {
-            let starting = |error: &tokio_postgres::Error| {
-                error.is_closed() || error.code() == Some(&SqlState::CANNOT_CONNECT_NOW)
-            };
-            cause.downcast_ref().is_some_and(starting)
-                || cause.downcast_ref().is_some_and(|error: &io::Error| error.kind() != io::ErrorKind::InvalidData)
-        })
 }
 
 impl Heartbeat {

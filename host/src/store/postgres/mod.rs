@@ -11,6 +11,7 @@ mod leases;
 mod plugins;
 mod read;
 mod tidy;
+mod unfinished;
 mod write;
 
 use std::{

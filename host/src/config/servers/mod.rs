@@ -2,68 +2,24 @@
 //!
 //! Their URLs hold passwords, so nothing prints one. SQL and mail need TLS on any host but loopback, unless the URL says no.
 
+mod database_url;
+
 use std::{
     net::IpAddr,
     num::NonZeroUsize,
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, Error, Result, anyhow, bail, ensure};
+use anyhow::{Context, Error, Result, bail, ensure};
 use lettre::{AsyncSmtpTransport, Tokio1Executor, message::Mailbox};
 use reqwest::Url;
 use serde::Deserialize;
 
-fn is_local(url: &Url) -> bool {
-    let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
-    let is_socket = host.is_empty() || host.starts_with("%2F");
-    is_socket || host == "localhost" || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback())
-}
+pub use self::database_url::{DatabaseUrl, Dialect};
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Dialect {
-    Postgres,
-    MySql,
-}
-
-#[derive(Clone, PartialEq, Deserialize)]
-#[serde(try_from = "String")]
-pub struct DatabaseUrl {
-    pub dialect: Dialect,
-    /// As the driver takes it, with nothing about TLS.
-    pub url: Url,
-    pub tls: bool,
-    /// PEM certificates to trust, beside the usual ones.
-    pub ca_file: Option<PathBuf>,
-}
-
-impl TryFrom<String> for DatabaseUrl {
-    type Error = Error;
-
-    fn try_from(text: String) -> Result<Self> {
-        const FORM: &str = "a database's URL is postgres://user:password@host/name, or the same with mysql://";
-        let mut url = Url::parse(&text.replacen("mariadb://", "mysql://", 1)).ok().context(FORM)?;
-        let dialect = match url.scheme() {
-            "postgres" | "postgresql" => Dialect::Postgres,
-            "mysql" => Dialect::MySql,
-            _ => bail!(FORM),
-        };
-        let (mut tls, mut ca_file, mut others) = (!is_local(&url), None, Vec::new());
-        for (pair, (name, value)) in url.query().unwrap_or_default().split('&').zip(url.query_pairs()) {
-            match (&*name, &*value) {
-                ("sslmode", "disable") => tls = false,
-                ("sslmode", "require" | "verify-full") => tls = true,
-                ("sslmode", _) => bail!("sslmode is disable or require, which also verifies the server"),
-                ("sslrootcert", path) => ca_file = Some(path.into()),
-                _ => others.push(pair.to_owned()),
-            }
-        }
-        url.set_query(Some(others.join("&")).filter(|query| !query.is_empty()).as_deref());
-        match dialect {
-            Dialect::Postgres => drop(url.as_str().parse::<tokio_postgres::Config>()?),
-            Dialect::MySql => drop(mysql_async::Opts::from_url(url.as_str())?),
-        }
-        Ok(Self { dialect, url, tls, ca_file })
-    }
+fn is_loopback(host: &str) -> bool {
+    let address = host.trim_matches(['[', ']']).parse::<IpAddr>();
+    host == "localhost" || address.is_ok_and(|address| address.is_loopback())
 }
 
 #[derive(Clone, PartialEq)]
@@ -76,6 +32,10 @@ impl StorePlace {
     /// Paths are relative to `folder`.
     pub fn new(text: &str, folder: &Path) -> Result<Self> {
         match text.split_once("://") {
+            // Taken for a folder, its password would be shown wherever that is named.
+            None if text.contains("password=") || text.starts_with("postgres:") || text.starts_with("postgresql:") => {
+                bail!("a store in PostgreSQL is a URL of the form postgres://user:password@host/name")
+            }
             None => Ok(Self::Folder(folder.join(text))),
             Some(("postgres" | "postgresql", _)) => {
                 let url = DatabaseUrl::try_from(text.to_owned())?;
@@ -171,11 +131,13 @@ impl TryFrom<WrittenMail> for Mail {
         let mut url = Url::parse(&url).ok().context(MAIL_FORM)?;
         // lettre would send a password over plain `smtp://` in the clear.
         match url.query() {
-            None if url.scheme() == "smtp" && !is_local(&url) => url.set_query(Some("tls=required")),
+            None if url.scheme() == "smtp" && !url.host_str().is_some_and(is_loopback) => {
+                url.set_query(Some("tls=required"))
+            }
             Some("tls=none") => url.set_query(None),
             _ => {}
         }
-        let from = from.parse().map_err(|error| anyhow!("allow_mail.from is not an address: {error}"))?;
+        let from = from.parse().ok().context("allow_mail.from is not an address")?;
         let mail = Self { url, from };
         mail.transport().map(|_| mail)
     }
