@@ -19,7 +19,7 @@ extern crate self as lapin;
 use amq_protocol_types as types;
 use event::{Body, Envelope, Event, EventId};
 use frames::Splitter;
-use stand_ins::{self as config, Dialect, Fault, Value};
+use stand_ins::{self as clock, self as config, Dialect, Fault, Value};
 
 const MAX_EVENT_BYTES: usize = 1 << 16;
 const LABELS: [(Option<&str>, Option<&str>); 4] = [
