@@ -111,7 +111,10 @@ async fn tls_is_verified_services_are_kept_apart_and_a_mistake_is_named() {
     for (store, error) in [
         (format!("{plain}?sslmode=require"), "certificate"),
         // In capitals the name still leads to loopback, and is not one that Andon knows to be local.
-        (format!("postgres:///postgres?host=LOCALHOST&port={}", postgres.port), "certificate"),
+        (
+            format!("postgres:///none?host=LOCALHOST&port={}&user=root&password={PASSWORD}", postgres.port),
+            "certificate",
+        ),
         (plain.replace("root:", "root:not"), "password authentication failed"),
         (plain, "it has schema version 99"),
         (format!("host=127.0.0.1 password={PASSWORD}"), "a store in PostgreSQL is a URL"),

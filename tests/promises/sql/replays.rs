@@ -51,8 +51,8 @@ async fn changed_once(setup: Setup, order: &str) {
     }
     // The record of a call that succeeds shows when the sweep has run.
     rig.expect("done", call("fine", 2, "plain")).await;
-    sweep_to("1").await;
     assert_eq!(first.run("SELECT n FROM t ORDER BY n").await, ["1", "2"]);
+    sweep_to("1").await;
 
     second.run("INSERT INTO ready VALUES (1)").await;
     replay().await;
