@@ -68,8 +68,8 @@ pub async fn run(source: Source) -> Result<()> {
     let listener =
         TcpListener::bind(config.listen).await.with_context(|| format!("cannot listen on {}", config.listen))?;
 
-    spans::export(&config.telemetry, &config.service)?;
     let pipeline = Pipeline::start(store.clone(), writer, config_file.subscribe())?;
+    spans::export(&config.telemetry, &config.service, pipeline.stalls().watch("exporting spans"))?;
     let sandbox = Sandbox::new(config.limits.memory.0 as usize, config.cache_folder())?;
     let host = Arc::new(Host {
         config: config_file.subscribe(),

@@ -7,7 +7,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow, ensure};
 use reqwest::{Client, StatusCode, Url, redirect};
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
@@ -15,7 +15,7 @@ use tokio::sync::mpsc;
 use crate::{
     config::Telemetry,
     event::{Event, EventId, Name, TraceParent},
-    throttle::Throttle,
+    stalls::StallWatch,
 };
 
 const QUEUED_SPANS: usize = 8192;
@@ -84,7 +84,7 @@ impl Span {
 }
 
 /// Does nothing unless the config names a collector.
-pub fn export(telemetry: &Telemetry, service: &str) -> Result<()> {
+pub fn export(telemetry: &Telemetry, service: &str, mut stall: StallWatch) -> Result<()> {
     let Some(url) = telemetry.traces_url()? else { return Ok(()) };
     // Any other redirect turns the POST into a GET, whose answer would pass for the collector's.
     let redirects = redirect::Policy::custom(|attempt| match attempt.status() {
@@ -105,15 +105,12 @@ pub fn export(telemetry: &Telemetry, service: &str) -> Result<()> {
     let resource = json!({ "attributes": [text("service.name", service)] });
     let scope = json!({ "name": "andon", "version": env!("CARGO_PKG_VERSION") });
     tokio::spawn(async move {
-        let (mut batch, mut log) = (Vec::new(), Throttle::new(1, Duration::from_secs(60)));
+        let mut batch = Vec::new();
         while ended.recv_many(&mut batch, SPANS_A_REQUEST).await > 0 {
             let spans: Vec<_> = batch.drain(..).map(Ended::into_json).collect();
             let body = json!({ "resourceSpans": [{ "resource": resource, "scopeSpans": [{ "scope": scope, "spans": spans }] }] });
-            if let Err(error) = post(&client, &url, &body).await
-                && log.allows()
-            {
-                tracing::warn!("the collector did not take spans: {error:#}; they are dropped");
-            }
+            let sent = post(&client, &url, &body).await;
+            stall.check(sent.map_err(|error| anyhow!("the collector did not take spans: {error:#}; they are dropped")));
             if ended.len() < SPANS_A_REQUEST {
                 tokio::time::sleep(GATHER_FOR).await;
             }

@@ -110,3 +110,17 @@ async fn an_outbox_that_no_broker_will_empty_is_told_of() {
 
     assert_has(&until_stalled(&rig, "the outbox").await, "the config has no [broker]");
 }
+
+#[tokio::test]
+async fn a_config_that_is_not_the_one_serving_is_told_of_until_it_is() {
+    let rig = listening().start().await;
+    let sound = fs::read_to_string(rig.path("andon.toml")).unwrap();
+    fs::write(rig.path("andon.toml"), format!("{sound}[limts]")).unwrap();
+    assert_has(&until_stalled(&rig, "reloading the config").await, "the old settings keep serving");
+
+    fs::write(rig.path("andon.toml"), format!("{sound}[limits]\nstore = \"1GiB\"")).unwrap();
+    until("a restart is asked for", async || rig.status().await["stalled"].to_string().contains("need a restart"))
+        .await;
+    fs::write(rig.path("andon.toml"), sound).unwrap();
+    until_recovered(&rig, "reloading the config").await;
+}

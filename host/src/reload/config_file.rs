@@ -5,10 +5,13 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use tokio::sync::watch;
 
-use crate::config::{Config, Source};
+use crate::{
+    config::{Config, Source},
+    stalls::StallWatch,
+};
 
 /// Half of a saved file is often a valid config, so an edit counts only once it has stood this long.
 const STABLE: Duration = Duration::from_millis(300);
@@ -35,25 +38,27 @@ impl ConfigFile {
         self.config.subscribe()
     }
 
-    /// A file that has gone changes nothing.
-    pub(super) fn refresh(&mut self) -> Arc<Config> {
+    /// A file that has gone changes nothing. `stall` lasts for as long as the file says other than what serves.
+    pub(super) fn refresh(&mut self, stall: &mut StallWatch) -> Arc<Config> {
         match self.source.read().ok().flatten() {
             Some(bytes) if bytes != self.bytes => (self.bytes, self.edited) = (bytes, Some(Instant::now())),
-            Some(_) if self.edited.take_if(|edited| edited.elapsed() >= STABLE).is_some() => self.apply(),
+            Some(_) if self.edited.take_if(|edited| edited.elapsed() >= STABLE).is_some() => self.apply(stall),
             _ => {}
         }
         self.current()
     }
 
-    fn apply(&self) {
+    fn apply(&self, stall: &mut StallWatch) {
         let path = self.source.path().display();
         match self.source.parse(&self.bytes).map(|edited| self.current().with_live_changes(edited)) {
-            Err(error) => tracing::error!("{error:#}; the old settings keep serving"),
+            Err(error) => stall.failed(&anyhow!("{error:#}; the old settings keep serving")),
             Ok((config, complete)) => {
                 self.config.send_replace(Arc::new(config));
-                match complete {
-                    true => tracing::info!("{path} is applied"),
-                    false => tracing::warn!("{path} is applied as far as it can be; its other changes need a restart"),
+                stall.recovered();
+                if complete {
+                    tracing::info!("{path} is applied");
+                } else {
+                    stall.failed(&anyhow!("{path} is applied as far as it can be; its other changes need a restart"));
                 }
             }
         }

@@ -147,11 +147,12 @@ impl Plugins {
         tokio::spawn(async move {
             let mut pruned = Instant::now();
             let mut stall = plugins.pipeline.stalls().watch("reloading plugins");
+            let mut config_stall = plugins.pipeline.stalls().watch("reloading the config");
             loop {
                 prompt.next().await;
                 // While the store is down the folder is still followed, and the gate reports the store.
                 let _ = tokio::time::timeout(Duration::from_secs(1), plugins.read_other_hosts()).await;
-                stall.check(plugins.rescan(config_file.refresh()).await);
+                stall.check(plugins.rescan(config_file.refresh(&mut config_stall)).await);
                 if pruned.elapsed() > PRUNE_CACHE_EVERY {
                     let views = plugins.views().into_values();
                     plugins
