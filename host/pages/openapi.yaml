@@ -265,7 +265,7 @@ components:
         name: *text
         version: *maybe
         label: *maybe
-        status: {enum: [loading, serving, paused, breaker_open, missing, refused, retired]}
+        status: {enum: [loading, serving, paused, runaway, breaker_open, missing, refused, retired]}
         done: *count
         waiting: *count
         dead: *count

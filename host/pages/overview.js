@@ -31,7 +31,7 @@ function pluginRow({ name, version, label, status, done, waiting, dead, previous
     limits && use(used.largest_instance_bytes / 2 ** 20, limits.memory_bytes / 2 ** 20, "MiB"),
     limits && use(used.running, limits.concurrency, ""),
     buttons(
-      limits && (status === "paused" ? order("Resume", "resume") : order("Pause", "pause")),
+      limits && (["paused", "runaway"].includes(status) ? order("Resume", "resume") : order("Pause", "pause")),
       limits && previous && order("Roll back", "rollback"),
     ),
   ];

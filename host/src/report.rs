@@ -47,7 +47,9 @@ impl HostReport {
     /// A plugin has the worst status that it has on any host.
     fn add(&mut self, other: &Self) {
         let trouble = |view: &View| {
-            [Status::BreakerOpen, Status::Missing, Status::Refused].iter().position(|bad| *bad == view.status)
+            [Status::BreakerOpen, Status::Runaway, Status::Missing, Status::Refused]
+                .iter()
+                .position(|bad| *bad == view.status)
         };
         for (name, (view, stats)) in &other.plugins {
             let (known, total) = self.plugins.entry(name.clone()).or_insert_with(|| (view.clone(), Stats::default()));

@@ -26,6 +26,7 @@ mod redis;
 mod released;
 mod reload;
 mod rollback;
+mod runaway;
 mod sandbox;
 mod schedules;
 mod sql;

@@ -32,7 +32,7 @@ pub(super) async fn list(State(host): App) -> Answer<List<Value>> {
     let items = switches.0.iter().filter_map(|switch| match switch {
         Switch::Event { tenant, id } => Some(json!({ "tenant": tenant, "event_id": id.0, "alert": null })),
         Switch::Alert { tenant, name } => Some(json!({ "tenant": tenant, "event_id": null, "alert": name })),
-        Switch::Plugin(_) => None,
+        Switch::Plugin(_) | Switch::Runaway { .. } => None,
     });
     Ok(Json(List { items: items.collect(), next: None }))
 }

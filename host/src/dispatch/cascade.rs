@@ -57,7 +57,9 @@ mod tests {
     fn a_runaway_is_stopped_at_a_million_however_many_other_events_emit_meanwhile() {
         let (cascades, mut others) = (Cascades::default(), 2..);
         let event = Event::new(EventId(1), "".into(), None, "null".into());
-        let emit = |root, count| cascades.admit(&Event { cascade: Cascade { root, depth: 1 }, ..event.clone() }, count);
+        let emit = |root, count| {
+            cascades.admit(&Event { cascade: Cascade { root: root << 8, depth: 1 }, ..event.clone() }, count)
+        };
         for _ in 0..10 {
             emit(1, 100_000).unwrap();
             others.by_ref().take(20_000).for_each(|root| emit(root, 1).unwrap());

@@ -12,6 +12,7 @@ mod lanes;
 mod model;
 mod rate;
 mod retry;
+mod runaway;
 mod runner;
 mod stats;
 
@@ -90,6 +91,8 @@ pub enum Health {
     BreakerOpen,
     /// Nothing more is started until another version is served.
     Condemned,
+    /// Its delayed events multiply. Nothing more is started until it has been paused, or another version is served.
+    Runaway,
 }
 
 enum Command {
@@ -148,6 +151,7 @@ pub struct Wiring {
     pub store: Store,
     pub shared: Shared,
     pub stalls: Stalls,
+    pub store_limit_bytes: u64,
     /// Every job up to this one is already on disk.
     pub committed_seq: Seq,
     pub report: Box<dyn Fn(Report) + Send>,

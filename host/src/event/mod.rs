@@ -1,6 +1,7 @@
 //! Events, their IDs, and the envelope they travel in. Knows nothing else.
 
 mod body;
+mod cascade;
 mod catalogue;
 mod envelope;
 mod exchange;
@@ -16,6 +17,7 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::{xxh3_64_with_seed, xxh3_128};
 
 pub use body::{Body, TooLarge};
+pub use cascade::Cascade;
 pub use catalogue::{Catalogue, Class, Destination, Module, Unhandled};
 pub use envelope::{Decoded, Envelope, FieldNames, Misread};
 pub use exchange::{Bare, Place, Route};
@@ -43,15 +45,6 @@ pub struct Event {
     /// JSON text, byte for byte as it was sent.
     pub data: String,
     pub cascade: Cascade,
-}
-
-/// Where an event stands in a chain of undelayed emits.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Cascade {
-    /// Stands for the event that began the chain here; 0 for that event itself.
-    pub root: u64,
-    /// 0 for an event that no emit led to.
-    pub depth: u8,
 }
 
 /// Stands for (tenant, event ID, uid). Sorting groups those of one uid, so one index serves dedup and trace.
@@ -89,12 +82,6 @@ impl Event {
     pub fn lane(&self) -> Option<u64> {
         let tenant = xxh3_64_with_seed(self.tenant.as_bytes(), 0);
         Some(xxh3_64_with_seed(self.key.as_ref()?.as_bytes(), tenant))
-    }
-
-    /// Where an event stands that this one's handler emits without a delay.
-    pub fn next_in_cascade(&self) -> Cascade {
-        let Cascade { root, depth } = self.cascade;
-        Cascade { root: if root == 0 { self.fingerprint().rest } else { root }, depth: depth.saturating_add(1) }
     }
 
     pub fn meta(&self, name: &str) -> Option<&str> {

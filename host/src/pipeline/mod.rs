@@ -110,6 +110,7 @@ pub struct Pipeline {
     to_writer: mpsc::Sender<WriterCommand>,
     signals: Arc<Signals>,
     shared: Shared,
+    store_limit_bytes: u64,
     opening_seq: AtomicU64,
     edits: Arc<Mutex<()>>,
     reading_switches: Mutex<()>,
@@ -135,6 +136,7 @@ impl Pipeline {
         let cuts = to_writer.clone();
         let (commit_number, opening_seq) = writer.position();
 
+        let store_limit_bytes = config.borrow().limits.store.0;
         let dedup_window = config.borrow().retention.dedup.0;
         let sequencer = Sequencer::new(store.clone(), config, signals.clone(), commit_number, opening_seq);
         thread::Builder::new().name("andon-sequencer".into()).spawn(move || sequencer.run(&inbox, &cuts))?;
@@ -147,6 +149,7 @@ impl Pipeline {
             to_writer,
             signals,
             shared,
+            store_limit_bytes,
             opening_seq: opening_seq.into(),
             edits,
             reading_switches,
@@ -174,7 +177,16 @@ impl Pipeline {
         let (store, shared) = (self.store.clone(), self.shared.clone());
         let stalls = self.stalls().clone();
         let committed_seq = self.opening_seq.load(Relaxed);
-        Runner::spawn(Wiring { name, store, shared, stalls, committed_seq, report, health })
+        Runner::spawn(Wiring {
+            name,
+            store,
+            shared,
+            stalls,
+            store_limit_bytes: self.store_limit_bytes,
+            committed_seq,
+            report,
+            health,
+        })
     }
 
     /// Applies to every batch submitted after it.

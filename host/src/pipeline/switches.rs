@@ -8,7 +8,7 @@ use tokio::sync::watch;
 use super::{Batch, Pipeline};
 use crate::{
     event::{Event, EventId, Name},
-    store::{Alert, Change, Deed, Switch},
+    store::{Alert, Change, Deed, Switch, Version},
 };
 
 #[derive(Clone, Default, PartialEq)]
@@ -24,6 +24,19 @@ impl Switches {
         };
         !self.0.is_empty()
             && [None, Some(event.tenant.clone())].into_iter().any(|tenant| self.0.contains(&switch(tenant)))
+    }
+
+    pub fn hold_as_runaway(&self, plugin: &Name, version: Version) -> bool {
+        self.0.contains(&Switch::Runaway { plugin: plugin.clone(), version })
+    }
+
+    /// Those that hold any version of this plugin as a runaway.
+    pub fn runaway_holds(&self, name: &Name) -> Vec<Switch> {
+        self.0
+            .iter()
+            .filter(|switch| matches!(switch, Switch::Runaway { plugin, .. } if plugin == name))
+            .cloned()
+            .collect()
     }
 
     pub fn pause(&self, plugin: &Name) -> bool {

@@ -222,6 +222,7 @@ impl Keeper {
         let (plugin, open) = (self.name.as_str(), health == Health::BreakerOpen);
         match (std::mem::replace(&mut self.breaker_open, open), health, record.standing) {
             (_, Health::Condemned, Standing::Probation) => return self.roll_back_condemned().await,
+            (_, Health::Runaway, _) => return self.hold_as_runaway(version).await,
             (false, Health::BreakerOpen, _) => {
                 tracing::error!(plugin, "its events keep failing, so the breaker is open; they wait while it is probed")
             }
@@ -265,13 +266,17 @@ impl Keeper {
         });
         view.status = if self.error.is_some() { Status::Refused } else { Status::Missing };
         if let Some(record) = &self.record {
-            let (paused, retired) = (self.pipeline.switches().borrow().pause(&self.name), record.retired);
+            let switches = self.pipeline.switches().borrow().clone();
+            let is_runaway = switches.hold_as_runaway(&self.name, record.serving);
+            let paused = is_runaway || switches.pause(&self.name);
+            let retired = record.retired;
             view.rolled_back =
                 record.rolled_back.is_some_and(|version| self.wanted.borrow().version() == Some(version));
             let plugin = self.serving.clone().filter(|_| !retired);
             view.status = match plugin {
                 _ if retired => Status::Retired,
                 None => view.status,
+                Some(_) if is_runaway => Status::Runaway,
                 Some(_) if paused => Status::Paused,
                 Some(_) if self.breaker_open => Status::BreakerOpen,
                 Some(_) => Status::Serving,

@@ -78,6 +78,8 @@ pub enum Status {
     Loading,
     Serving,
     Paused,
+    /// Held, since its delayed events multiply without end.
+    Runaway,
     BreakerOpen,
     Missing,
     Refused,

@@ -7,7 +7,7 @@ use super::keeper::{Keeper, Keeping};
 use crate::{
     event::now_ms,
     pipeline::Batch,
-    store::{Change, Count, Deed, Job, PluginRecord, Progress, Record, Seq, Standing, Step, Store, Switch},
+    store::{Change, Count, Deed, Job, PluginRecord, Progress, Record, Seq, Standing, Step, Store, Switch, Version},
 };
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -43,6 +43,12 @@ impl Keeper {
         let record = self.record.clone().with_context(|| format!("no version of {name} has ever loaded"))?;
         match order {
             PluginOrder::Pause | PluginOrder::Resume => {
+                if order == PluginOrder::Resume {
+                    let holds = self.pipeline.switches().borrow().runaway_holds(&name);
+                    for hold in holds {
+                        self.pipeline.switch(hold, false, None).await?;
+                    }
+                }
                 self.pipeline.switch(Switch::Plugin(name), order == PluginOrder::Pause, Some(deed)).await?;
                 self.publish().await;
                 Ok(())
@@ -65,6 +71,16 @@ impl Keeper {
                 Ok(())
             }
         }
+    }
+
+    /// The hold is stored, so it outlasts a restart and covers every host that serves this version.
+    pub(super) async fn hold_as_runaway(&mut self, version: Version) -> Result<()> {
+        let why = "its delayed emits or timers multiply without end";
+        tracing::error!(plugin = self.name.as_str(), "{why}, so it is held until it is replaced or resumed");
+        let hold = Switch::Runaway { plugin: self.name.clone(), version };
+        self.pipeline.switch(hold, true, Some(Deed::new("andon", why, "pause", &self.name))).await?;
+        self.publish().await;
+        Ok(())
     }
 
     pub(super) async fn roll_back_condemned(&mut self) -> Result<()> {

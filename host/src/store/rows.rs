@@ -223,6 +223,8 @@ pub enum Switch {
     Alert { tenant: Option<Name>, name: Name },
     /// Paused.
     Plugin(Name),
+    /// Paused by the host itself, for as long as this version serves, since its delayed events multiply.
+    Runaway { plugin: Name, version: Version },
 }
 
 /// One entry of the audit list.
@@ -247,7 +249,7 @@ impl Deed {
 }
 
 /// The first eight bytes of the SHA-256 of a plugin's file.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Version(#[serde(with = "postcard::fixint::le")] pub u64);
 
 impl Version {

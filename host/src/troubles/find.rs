@@ -84,6 +84,10 @@ impl Finder {
         if view.status == Status::BreakerOpen {
             self.add("breaker_open", name, echo, format!("{name} keeps failing, so its breaker is open"));
         }
+        if view.status == Status::Runaway {
+            let text = format!("{name} is held, since its delayed emits or timers multiply without end");
+            self.add("plugin_runaway", name, false, text);
+        }
         let (dead, waiting) = (counts.dead(name), counts.of(name, Count::Waiting));
         self.past("dead_letters", name, (dead, limits.dead), echo, &format!("events are dead letters of {name}"));
         self.past("backlog", name, (waiting, limits.backlog), echo, &format!("events are waiting for {name}"));

@@ -21,7 +21,7 @@ use crate::{
     event::{EventId, now_ms, rfc3339},
     printable::Printable,
     sandbox::{Instance, Plugin, Verdict},
-    store::{Cause, Failure, Job, Progress, Seq, Version},
+    store::{Cause, Count, Failure, Job, Progress, Seq, Version},
 };
 
 /// How long a runner rests after a failure of the host's own.
@@ -185,7 +185,14 @@ impl Run {
         let current = self.duty.plugin.as_ref().is_some_and(|serving| serving.grants.code.version == version);
         let judge = if current { &mut self.judge } else { &mut Judge::default() };
         let lossy = matches!(verdict, Verdict::Retry(_)) && plugin.grants.envelope.catalogue.is_lossy(job.event.id);
-        let fate = judge.rule(job.seq, &mut job.progress, verdict, &plugin.policy, lossy, now);
+        let mut fate = judge.rule(job.seq, &mut job.progress, verdict, &plugin.policy, lossy, now);
+        if let Fate::Done(effects) = &mut fate {
+            let pending = || {
+                let counts = self.wiring.store.counts()?;
+                Ok(counts.total(Count::Scheduled) + counts.of(&self.wiring.name, Count::Waiting))
+            };
+            self.runaway.note(&job.event, effects, now.steady_ms, pending);
+        }
         self.stats.lock().note(&job, &fate, took.as_micros() as u64, memory_bytes, now.wall_ms);
         if matches!(fate, Fate::Done(_)) {
             let (plugin, event) = (self.wiring.name.as_str(), &job.event);

@@ -29,6 +29,7 @@ use super::{
     judge::Judge,
     lanes::{Lanes, Ticket},
     rate::Pacer,
+    runaway::RunawayGuard,
 };
 use crate::{
     allocator::return_free_memory,
@@ -74,6 +75,7 @@ pub(super) struct Run {
     /// The calls that did not end at once.
     running: FuturesUnordered<Call>,
     judge: Judge,
+    runaway: RunawayGuard,
     pacer: Pacer,
     /// After the host itself has failed, nothing starts before this time on the steady clock.
     rest_until_ms: i64,
@@ -119,6 +121,7 @@ impl Run {
             backlog: Backlog::new(wiring.store.clone(), wiring.name.clone(), committed.clone()),
             stall: wiring.stalls.watch(format!("the plugin {}", wiring.name)),
             stuck: None,
+            runaway: RunawayGuard::new(wiring.store_limit_bytes),
             subscriptions_elsewhere: BTreeSet::new(),
             version_stall: wiring.stalls.watch(format!("some events of the plugin {}", wiring.name)),
             cells,
@@ -241,6 +244,9 @@ impl Run {
     fn serve(&mut self, duty: Duty) {
         let before = std::mem::replace(&mut self.duty, duty);
         let version = |duty: &Duty| duty.plugin.as_ref().map(|plugin| plugin.grants.code.version);
+        if self.duty.paused || version(&before) != version(&self.duty) {
+            self.runaway.reset();
+        }
         if version(&before) != version(&self.duty) {
             (self.judge, self.reported_health) = (Judge::new(self.duty.probation), None);
         } else if !self.duty.probation {
@@ -302,7 +308,7 @@ impl Run {
         } else if self.duty.plugin.is_none() {
             Some("the plugin's file is missing")
         } else {
-            self.duty.paused.then_some("the plugin is paused")
+            (self.duty.paused || self.runaway.has_tripped()).then_some("the plugin is paused")
         }
     }
 

@@ -3,7 +3,10 @@
 use std::{sync::atomic::Ordering::Relaxed, time::Duration};
 
 use super::Run;
-use crate::{dispatch::Report, store::Seq};
+use crate::{
+    dispatch::{Health, Report},
+    store::Seq,
+};
 
 /// A caller is told that its event has to wait if the rate would hold it up for longer than this.
 const RATE_PATIENCE: Duration = Duration::from_secs(1);
@@ -23,7 +26,8 @@ impl Run {
         }
 
         let version = self.duty.plugin.as_ref().map(|plugin| plugin.grants.code.version);
-        let health = version.map(|version| (version, self.judge.health()));
+        let health = if self.runaway.has_tripped() { Health::Runaway } else { self.judge.health() };
+        let health = version.map(|version| (version, health));
         if let Some(health) = health.filter(|_| health != self.reported_health) {
             self.reported_health = Some(health);
             let _ = self.wiring.health.send(health);
