@@ -213,7 +213,7 @@ components:
               outcome: {enum: [done, waiting, dead]}
               reason: *maybe
     Note: {type: object, properties: {by: *maybe, why: *text}}
-    Cause: {enum: [retry, reject, trap, timeout, limit, unhandled, unreadable, broker]}
+    Cause: {enum: [retry, reject, trap, timeout, limit, unhandled, unreadable, unroutable, broker]}
     Status:
       type: object
       required: [service, waiting, dead, plugins]

@@ -11,7 +11,7 @@ use tokio::time::Instant;
 
 use crate::{
     config::{Order, Rate},
-    event::{Cascade, Decoded, Event, EventId, Name, now_ms},
+    event::{Cascade, Decoded, Destination, Event, EventId, Name, now_ms},
     host::Host,
     pipeline::{Arrival, Batch, REPLAY_IN_META, Route, Switches},
     reload::{Status, View},
@@ -166,7 +166,7 @@ impl Edit<'_> {
             }
         };
         self.holding.extend(holder);
-        self.batch.history.extend(letter.event().map(|event| Record::new(event, now_ms(), step)));
+        self.batch.history.extend(Record::of_letter(&letter, now_ms(), step));
         self.batch.changes.push(Change::Unbury { id });
         Ok(())
     }
@@ -198,7 +198,10 @@ impl Edit<'_> {
         let takes = |view: &View| {
             view.subscribes_to(event.id) || (event.id == EventId::TIMER && view.status != Status::Retired)
         };
+        // An event that died on its way out is sent as the config now says.
+        let destination = self.host.config().catalogue().destination(event.id).filter(|_| letter.was_outbound());
         let taken = match &letter.plugin {
+            None if destination.is_some() => true,
             Some(plugin) => self.views.get(plugin).is_some_and(takes),
             None => self.views.values().any(takes),
         };
@@ -207,6 +210,11 @@ impl Edit<'_> {
         }
         if self.switches.stop(event) {
             return Err(Skip::SwitchedOff);
+        }
+        if let Some(destination) = destination {
+            // A broadcast has been handled here already.
+            let here_too = destination == Destination::Broadcast;
+            arrival.route = Route::To(if here_too { Target::OtherServices } else { Target::Relay(destination) });
         }
         Ok(arrival)
     }

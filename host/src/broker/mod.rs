@@ -9,6 +9,7 @@ mod consume;
 mod feed;
 mod frames;
 mod link;
+mod publish;
 mod relay;
 mod topology;
 

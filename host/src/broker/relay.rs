@@ -1,44 +1,67 @@
 //! Publishes one destination's share of the outbox: persistent, mandatory and confirmed.
 //!
 //! Each round sends the first unsent event of every key and waits for all its confirms, so no event
-//! can overtake an earlier one of its key. A row leaves the outbox only after its confirm.
+//! can overtake an earlier one of its key. A row leaves the outbox only after its confirm, or in the commit that
+//! makes a dead letter of it.
 
-use std::{
-    collections::{BTreeMap, VecDeque},
-    sync::Arc,
-};
+use std::{collections::VecDeque, sync::Arc};
 
 use anyhow::{Result, bail};
+use bytesize::ByteSize;
 use foldhash::HashSet;
-use futures_util::future::{OptionFuture, try_join_all};
-use lapin::{
-    BasicProperties, Channel, Confirmation,
-    options::{BasicPublishOptions, ConfirmSelectOptions},
-    types::{AMQPValue, ShortString},
-};
+use futures_util::future::OptionFuture;
+use lapin::{Channel, options::ConfirmSelectOptions, types::ShortString};
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    Broker, DEPTH_HEADER,
+    Broker,
     attempts::{Attempts, LinkState, Role},
     link::{Link, promptly},
+    publish::{Message, Outcome, publish_all},
     topology::{Inlet, declare_exchange, routing_key, short},
 };
 use crate::{
-    event::{Destination, Event, Name, Subscription, now_ms},
+    config::Config,
+    event::{Destination, Subscription, Unhandled, now_ms},
     pipeline::Batch,
-    store::{Change, Page, Record, Step},
+    store::{Cause, Change, Failure, OutboxRow, Page, Record, Step},
 };
 
 /// How far ahead the outbox is read.
 const WINDOW_EVENTS: usize = 4096;
 const WINDOW_BYTES: usize = 8 << 20;
-const PERSISTENT: u8 = 2;
 
 struct Row {
-    id: u64,
     lane: Option<u64>,
-    event: Event,
+    stored: OutboxRow,
+}
+
+/// What one round has come to.
+#[derive(Default)]
+struct Round {
+    /// The rows that are done with, and the commit that takes them out of the outbox.
+    finished: HashSet<u64>,
+    batch: Batch,
+    confirmed: u64,
+    /// Why some rows stay.
+    refusal: Option<&'static str>,
+}
+
+impl Round {
+    fn finish(&mut self, row: &OutboxRow, step: Step, destination: &Destination) {
+        self.batch.history.push(Record::new(&row.event, now_ms(), step).passing(Some(destination)));
+        self.remove(row);
+    }
+
+    fn dead_letter(&mut self, row: &OutboxRow, cause: Cause, reason: String) {
+        self.batch.unsendable.push((row.event.clone(), Failure::new(cause, reason)));
+        self.remove(row);
+    }
+
+    fn remove(&mut self, row: &OutboxRow) {
+        self.batch.changes.push(Change::Relayed { id: row.id });
+        self.finished.insert(row.id);
+    }
 }
 
 pub(super) struct Relay {
@@ -56,6 +79,7 @@ impl Relay {
             Destination::Queue(name) => broker.topology.queue(&Inlet::Queue(name.clone())),
             Destination::Broadcast => broker.topology.exchange(),
             Destination::Exchange(name) => name.to_string(),
+            Destination::Published(publication) => publication.exchange.to_string(),
         };
         let attempts = Attempts::new(broker.clone(), (Role::Relay, name), stop);
         Self { broker, destination, attempts, window: VecDeque::new(), last_read: 0 }
@@ -91,15 +115,14 @@ impl Relay {
     async fn relay(&mut self, link: &Link) -> Result<()> {
         let broker = self.broker.clone();
         let Broker { topology, pipeline, config, .. } = &*broker;
-        let channel = link.connection.create_channel().await?;
-        channel.confirm_select(ConfirmSelectOptions::default()).await?;
+        let mut channel = confirming_channel(link).await?;
         let catalogue = config.borrow().envelope.catalogue.clone();
         match &self.destination {
             Destination::Queue(name) => {
                 promptly(topology.declare_queue(&link.connection, &Inlet::Queue(name.clone()), &catalogue)).await?;
             }
             Destination::Broadcast => promptly(declare_exchange(&link.connection, &self.attempts.name.1)).await?,
-            Destination::Exchange(_) => {}
+            Destination::Exchange(_) | Destination::Published(_) => {}
         }
         self.attempts.set(LinkState::Up);
 
@@ -107,95 +130,118 @@ impl Relay {
         while !self.attempts.stop.is_cancelled() {
             outbox.mark_unchanged();
             let (read, round) = tokio::join!(self.read_ahead(), self.round(&channel));
-            let (read, (confirmed, refusal)) = (read?, round?);
+            let (read, round) = (read?, round?);
             if self.window.is_empty() && read.is_empty() {
                 self.attempts.stop.run_until_cancelled(outbox.changed()).await;
             }
-            self.last_read = read.last().map_or(self.last_read, |row| row.id);
-            let sent = self.remove(&confirmed);
-            broker.note_traffic(&self.attempts.name, |traffic| traffic.messages += confirmed.len() as u64);
+            self.last_read = read.last().map_or(self.last_read, |row| row.stored.id);
+            self.window.retain(|row| !round.finished.contains(&row.stored.id));
             self.window.extend(read);
-            if !confirmed.is_empty() {
-                OptionFuture::from(removal.replace(pipeline.submit(sent))).await.transpose()?;
+            broker.note_traffic(&self.attempts.name, |traffic| traffic.messages += round.confirmed);
+            if !round.finished.is_empty() {
+                OptionFuture::from(removal.replace(pipeline.submit(round.batch))).await.transpose()?;
             }
-            if let Some(refusal) = refusal {
+            if let Some(refusal) = round.refusal {
                 bail!("{refusal}, so its events stay in the outbox");
+            }
+            if !channel.status().connected() {
+                channel = confirming_channel(link).await?;
             }
         }
         Ok(())
     }
 
     async fn read_ahead(&self) -> Result<Vec<Row>> {
-        let bytes: usize = self.window.iter().map(|row| row.event.weight_bytes()).sum();
+        let bytes: usize = self.window.iter().map(|row| row.stored.event.weight_bytes()).sum();
         if self.window.len() > WINDOW_EVENTS / 2 || bytes > WINDOW_BYTES / 2 {
             return Ok(Vec::new());
         }
         let (destination, page) =
             (self.destination.clone(), Page { after: self.last_read, rows: WINDOW_EVENTS - self.window.len() });
         let rows = self.broker.pipeline.store.blocking(move |store| store.outbox(&destination, page)).await?;
-        Ok(rows.into_iter().map(|(id, event)| Row { id, lane: event.lane(), event }).collect())
+        Ok(rows.into_iter().map(|stored| Row { lane: stored.event.lane(), stored }).collect())
     }
 
-    /// Returns the rows that were confirmed, and why the rest were not.
-    async fn round(&self, channel: &Channel) -> Result<(HashSet<u64>, Option<&'static str>)> {
+    async fn round(&self, channel: &Channel) -> Result<Round> {
         let config = self.broker.config.borrow().clone();
         let name = short(&self.attempts.name.1)?;
+        let mut round = Round::default();
         let mut lanes = HashSet::default();
-        let heads: Vec<&Row> =
-            self.window.iter().filter(|row| row.lane.is_none_or(|lane| lanes.insert(lane))).collect();
-
-        let publishes = heads.iter().map(async |Row { event, .. }| {
-            let own_key = || routing_key(Subscription::Event(event.id));
-            // To an exchange, an event that nobody is bound to has still been sent.
-            let (exchange, key, mandatory) = match (&self.destination, config.catalogue().published(event.id)) {
-                (Destination::Queue(_), _) => (ShortString::default(), name.clone(), true),
-                (Destination::Exchange(_), Some(route)) => (name.clone(), route.key.as_str().into(), false),
-                _ => (name.clone(), own_key().into(), false),
-            };
-            let (options, (body, headers)) =
-                (BasicPublishOptions { mandatory, immediate: false }, config.envelope.encode_message(event));
-            channel.basic_publish(exchange, key, options, body.as_bytes(), properties(event, headers)).await?.await
-        });
-        let confirms = try_join_all(publishes).await?;
-
-        // lapin may attach a return to the wrong confirm, so one return puts the whole round in doubt.
-        if confirms.iter().any(|confirm| matches!(confirm, Confirmation::Ack(Some(_)))) {
-            return Ok((HashSet::default(), Some("the broker has no such queue")));
+        let mut rows = Vec::new();
+        let mut messages = Vec::new();
+        for Row { lane, stored } in &self.window {
+            let is_first_of_its_key = lane.is_none_or(|lane| lanes.insert(lane));
+            if !is_first_of_its_key {
+                continue;
+            }
+            if let Some(message) = self.message(stored, &name, &config) {
+                rows.push(stored);
+                messages.push(message);
+            } else {
+                let reason = format!("the config no longer publishes {} to {name}", stored.event.id);
+                round.dead_letter(stored, Cause::Unroutable, reason);
+            }
         }
-        let sent: HashSet<u64> =
-            heads.iter().zip(&confirms).filter(|(_, confirm)| confirm.is_ack()).map(|(row, _)| row.id).collect();
-        let refusal =
-            (sent.len() < confirms.len()).then_some("the broker refused a publish, as it does when a queue is full");
-        Ok((sent, refusal))
+
+        let outcomes = publish_all(channel, &messages).await?;
+        for ((row, message), outcome) in rows.into_iter().zip(&messages).zip(outcomes) {
+            self.settle(&mut round, row, message, outcome, &config);
+        }
+        Ok(round)
     }
 
-    /// Takes rows out of the window, and returns the commit that takes them out of the outbox.
-    fn remove(&mut self, sent: &HashSet<u64>) -> Batch {
-        let (mut batch, at_ms) = (Batch::default(), now_ms());
-        self.window.retain(|Row { id, event, .. }| {
-            if sent.contains(id) {
-                let step = Step::Relayed { destination: self.destination.clone() };
-                batch.history.push(Record::new(event, at_ms, step).passing(Some(&self.destination)));
-                batch.changes.push(Change::Relayed { id: *id });
+    /// `None` for a row that was stored without its routing key, if the config has none for it either.
+    fn message<'a>(&self, row: &'a OutboxRow, name: &ShortString, config: &Config) -> Option<Message<'a>> {
+        let event = &*row.event;
+        let message = |exchange, routing_key, mandatory, bare| {
+            let (body, headers) = config.envelope.encode_message(event, bare);
+            Message { event, exchange, routing_key, mandatory, body, headers }
+        };
+        Some(match &self.destination {
+            Destination::Queue(_) => message(ShortString::default(), name.clone(), true, None),
+            // A broadcast that no service listens to has still been sent.
+            Destination::Broadcast => {
+                message(name.clone(), routing_key(Subscription::Event(event.id)).into(), false, None)
             }
-            !sent.contains(id)
-        });
-        batch
+            Destination::Exchange(_) | Destination::Published(_) => {
+                let configured = config.catalogue().published(event.id).filter(|now| now.exchange == name.as_str());
+                let publication = row.publication.as_ref().or(configured)?;
+                message(name.clone(), publication.routing_key.as_str().into(), true, publication.bare.as_ref())
+            }
+        })
+    }
+
+    fn settle(&self, round: &mut Round, row: &OutboxRow, message: &Message, outcome: Outcome, config: &Config) {
+        let destination = &self.destination;
+        match outcome {
+            Outcome::Confirmed => {
+                round.confirmed += 1;
+                round.finish(row, Step::Relayed { destination: destination.clone() }, destination);
+            }
+            // The next connection declares it again.
+            Outcome::Returned if matches!(destination, Destination::Queue(_)) => {
+                round.refusal = Some("the broker has no such queue");
+            }
+            Outcome::Returned if config.catalogue().unhandled(row.event.id) == Unhandled::Drop => {
+                round.finish(row, Step::Dropped, destination);
+            }
+            Outcome::Returned => {
+                let reason = format!("no queue is bound to {destination} for the routing key {}", message.routing_key);
+                round.dead_letter(row, Cause::Unroutable, reason);
+            }
+            Outcome::Refused => round.refusal = Some("the broker refused a publish, as it does when a queue is full"),
+            Outcome::TooLarge(limit) => {
+                let (size, limit) = (ByteSize(message.body.len() as u64), ByteSize(limit as u64));
+                let reason = format!("its message has {size}, and the broker takes {limit} at most (max_message_size)");
+                round.dead_letter(row, Cause::Limit, reason);
+            }
+            Outcome::Interrupted => {}
+        }
     }
 }
 
-fn properties(event: &Event, headers: Vec<(Name, String)>) -> BasicProperties {
-    let mut properties =
-        BasicProperties::default().with_content_type("application/json".into()).with_delivery_mode(PERSISTENT);
-    if let Ok(uid) = short(&event.uid) {
-        properties = properties.with_message_id(uid);
-    }
-    let trace = event.trace_parent().into_iter().flat_map(|parent| parent.headers(event));
-    let texts = headers
-        .into_iter()
-        .chain(trace.map(|(name, text)| (name.into(), text)))
-        .filter_map(|(name, text)| Some((short(&name).ok()?, AMQPValue::LongString(text.into()))));
-    let depth = (event.cascade.depth > 0).then(|| (DEPTH_HEADER.into(), i32::from(event.cascade.depth).into()));
-    let table: BTreeMap<_, _> = texts.chain(depth).collect();
-    if table.is_empty() { properties } else { properties.with_headers(table.into()) }
+async fn confirming_channel(link: &Link) -> Result<Channel> {
+    let channel = link.connection.create_channel().await?;
+    channel.confirm_select(ConfirmSelectOptions::default()).await?;
+    Ok(channel)
 }

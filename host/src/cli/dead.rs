@@ -46,7 +46,7 @@ pub(super) struct Filter {
     /// Only this plugin's
     #[arg(long)]
     plugin: Option<String>,
-    /// Only with this cause: retry, reject, trap, timeout, limit, unhandled, unreadable or broker
+    /// Only with this cause: retry, reject, trap, timeout, limit, unhandled, unreadable, unroutable or broker
     #[arg(long)]
     cause: Option<String>,
     /// Only this tenant's

@@ -3,13 +3,14 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     fmt,
+    sync::Arc,
 };
 
 use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{BROADCAST_MODULE, Bare, Body, EventId, HOST_MODULE, Name, Route};
+use super::{BROADCAST_MODULE, Bare, Body, EventId, HOST_MODULE, Name, Publication, Route};
 
 /// One `[modules.NAME]` table.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -90,6 +91,19 @@ pub enum Destination {
     Queue(Name),
     Broadcast,
     Exchange(Name),
+    /// An exchange, together with all else that the event needs to be published there.
+    Published(Arc<Publication>),
+}
+
+impl Destination {
+    /// The queue or exchange alone. Each has one line in the outbox, so that a key's events keep their order
+    /// whatever their routing keys are.
+    pub fn line(&self) -> Self {
+        match self {
+            Self::Published(publication) => Self::Exchange(publication.exchange.clone()),
+            other => other.clone(),
+        }
+    }
 }
 
 impl fmt::Display for Destination {
@@ -98,6 +112,7 @@ impl fmt::Display for Destination {
             Self::Queue(queue) => write!(f, "queue {queue}"),
             Self::Broadcast => f.write_str("broadcast"),
             Self::Exchange(exchange) => write!(f, "exchange {exchange}"),
+            Self::Published(_) => self.line().fmt(f),
         }
     }
 }
@@ -109,7 +124,7 @@ pub struct Catalogue {
     queues: BTreeMap<Name, Class>,
     /// The narrowest first.
     bound: Vec<Route>,
-    published: BTreeMap<EventId, Route>,
+    published: BTreeMap<EventId, Arc<Publication>>,
     /// `None` with no broker.
     consumed: Option<BTreeSet<Name>>,
     /// Whatever is published to it is a system event.
@@ -154,7 +169,7 @@ impl Catalogue {
                 );
                 catalogue.bound.push(route);
             }
-            catalogue.published.extend(published.into_iter().map(|route| (route.id, route)));
+            catalogue.published.extend(published.into_iter().map(|route| (route.id, Arc::new(route.into()))));
             if let Some(queue) = queue_of(&name, &module) {
                 let class = *catalogue.queues.entry(queue.clone()).or_insert(module.class);
                 ensure!(class == module.class, "queue {queue} mixes lossy and durable modules, one of them {name}");
@@ -211,8 +226,8 @@ impl Catalogue {
         if id.module() == BROADCAST_MODULE {
             return Some(Destination::Broadcast);
         }
-        if let Some(route) = self.published(id) {
-            return Some(Destination::Exchange(route.exchange.clone()));
+        if let Some(publication) = self.published(id) {
+            return Some(Destination::Published(publication.clone()));
         }
         let (name, module) = self.modules.get(&id.module())?;
         queue_of(name, module).filter(|queue| !self.consumes(queue)).cloned().map(Destination::Queue)
@@ -227,7 +242,7 @@ impl Catalogue {
         self.bound(&body.queue).find(|route| route.exchange == body.exchange && route.matches(&body.routing_key))
     }
 
-    pub fn published(&self, id: EventId) -> Option<&Route> {
+    pub fn published(&self, id: EventId) -> Option<&Arc<Publication>> {
         self.published.get(&id)
     }
 

@@ -3,7 +3,7 @@
 use std::{borrow::Cow, collections::BTreeMap};
 
 use anyhow::{Error, Result, bail};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use super::{Body, EventId, Name};
@@ -17,6 +17,38 @@ pub struct Route {
     pub id: EventId,
     /// `Some` if the body is the data, with no envelope.
     pub bare: Option<Bare>,
+}
+
+/// How an event is published to someone else's exchange. It is stored with the event, by position, so that a later
+/// change to the config does not touch what is on its way.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Publication {
+    pub exchange: Name,
+    pub routing_key: String,
+    /// `Some` if the body is the data, with no envelope.
+    pub bare: Option<HeaderNames>,
+}
+
+/// The headers that carry the fields of a message with no envelope.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct HeaderNames {
+    pub uid: Option<Name>,
+    pub tenant: Option<Name>,
+    pub key: Option<Name>,
+    pub time: Option<Name>,
+}
+
+impl From<Route> for Publication {
+    fn from(route: Route) -> Self {
+        let header = |place| if let Some(Place::Header(name)) = place { Some(name) } else { None };
+        let bare = route.bare.map(|Bare { uid, tenant, key, time }| HeaderNames {
+            uid: header(uid),
+            tenant: header(tenant),
+            key: header(key),
+            time: header(time),
+        });
+        Self { exchange: route.exchange, routing_key: route.key, bare }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]

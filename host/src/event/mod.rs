@@ -20,7 +20,7 @@ pub use body::{Body, TooLarge};
 pub use cascade::Cascade;
 pub use catalogue::{Catalogue, Class, Destination, Module, Unhandled};
 pub use envelope::{Decoded, Envelope, FieldNames, Misread};
-pub use exchange::{Bare, Place, Route};
+pub use exchange::{Bare, HeaderNames, Place, Publication, Route};
 pub use id::{BROADCAST_MODULE, EventId, HOST_MODULE, Subscription};
 pub use json::{check_data, describe_json_error};
 pub use panics::{catch_panic, is_catching_panics};

@@ -46,7 +46,7 @@ struct Admission<'a> {
 
 impl Sequencer {
     pub(super) fn admit(&mut self, batch: Batch, reply: oneshot::Sender<Receipt>) {
-        let Batch { mut arrivals, mut inbound, unreadable, changes, mut history, watch, renumber } = batch;
+        let Batch { mut arrivals, mut inbound, unreadable, unsendable, changes, mut history, watch, renumber } = batch;
         let events = arrivals.iter().map(|arrival| &arrival.event).chain(inbound.iter().map(|inbound| &inbound.event));
         let bytes = events.map(|event| event.weight_bytes()).sum();
         self.last_seq = renumber.unwrap_or(self.last_seq);
@@ -82,6 +82,9 @@ impl Sequencer {
         inbound.into_iter().for_each(|inbound| admission.place(inbound));
         for (body, failure) in unreadable {
             admission.bury(Payload::Unreadable(Box::new(body)), None, failure);
+        }
+        for (event, failure) in unsendable {
+            admission.bury(Payload::Event(event), None, failure);
         }
 
         let Admission { mut changes, history, receipt, for_owners, watch, .. } = admission;
@@ -156,7 +159,7 @@ impl Admission<'_> {
             let failure = Failure::new(Cause::Unhandled, "its event was switched off while it was being replayed");
             return self.bury(Payload::Event(inbound.event), plugin, failure);
         }
-        let queued = inbound.through().map(|destination| Step::Queued { destination: destination.clone() });
+        let queued = inbound.through().map(|destination| Step::Queued { destination: destination.line() });
         let next = due_ms.map(|until_ms| Step::Delayed { until_ms }).or(queued);
         self.history.extend(next.map(|step| self.record(&inbound, step)));
 
@@ -170,7 +173,7 @@ impl Admission<'_> {
     }
 
     fn delay(&mut self, event: Arc<Event>, target: Target, due_ms: i64) {
-        if !matches!(target, Target::Relay(Destination::Queue(_) | Destination::Exchange(_))) {
+        if !matches!(&target, Target::Relay(destination) if *destination != Destination::Broadcast) {
             for &plugin in &*self.sequencer.subscribers(event.id) {
                 let name = self.sequencer.plugins[plugin].name.clone();
                 self.expect(&event, Some(&name), Went::Waiting, Some("it is delayed"));
@@ -189,15 +192,12 @@ impl Admission<'_> {
             },
             Target::Relay(destination) => {
                 let here_too = destination == Destination::Broadcast;
-                self.changes.push(Change::Relay {
-                    destination,
-                    event: event.clone(),
-                    partition: Partition::of(&event),
-                });
+                self.relay(event.clone(), destination);
                 if here_too {
                     self.deliver(event, Target::Subscribers);
                 }
             }
+            Target::OtherServices => self.relay(event, Destination::Broadcast),
             Target::OpenAlerts => {
                 // As a timer's would, the name lets it replace one that has not had its turn.
                 let timer = Some(Box::new((Name::default(), Cell::host("recheck", ""))));
@@ -209,6 +209,10 @@ impl Admission<'_> {
             }
             Target::Subscribers => self.deliver_to_subscribers(event),
         }
+    }
+
+    fn relay(&mut self, event: Arc<Event>, destination: Destination) {
+        self.changes.push(Change::Relay { destination, partition: Partition::of(&event), event });
     }
 
     fn deliver_to_subscribers(&mut self, event: Arc<Event>) {
@@ -261,8 +265,8 @@ impl Admission<'_> {
             DeadLetter { id, plugin, version: None, at_ms: self.now_ms, attempts_ms: Vec::new(), failure, payload };
         if let Some(event) = letter.event() {
             self.expect(event, letter.plugin.as_ref(), Went::Dead, Some(&letter.failure.reason));
-            self.history.push(Record::new(event, self.now_ms, Step::from(&letter)));
         }
+        self.history.extend(Record::of_letter(&letter, self.now_ms, Step::from(&letter)));
         self.changes.push(Change::Bury(Box::new(letter)));
     }
 

@@ -19,6 +19,8 @@ pub struct Batch {
     pub inbound: Vec<Inbound>,
     /// Each becomes a dead letter with its bytes whole.
     pub unreadable: Vec<(Body, Failure)>,
+    /// Events from the outbox that can never be sent. Each becomes a dead letter.
+    pub unsendable: Vec<(Arc<Event>, Failure)>,
     pub changes: Vec<Change>,
     pub history: Vec<Record>,
     pub watch: Option<Watch>,

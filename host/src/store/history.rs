@@ -26,8 +26,17 @@ impl Record {
 
     /// For an event that only passes through to a queue or an exchange. Should it come back to this
     /// service, it must not take the event for a duplicate.
-    pub fn passing(mut self, through: Option<&Destination>) -> Self {
-        if through.is_some_and(|destination| *destination != Destination::Broadcast) {
+    pub fn passing(self, through: Option<&Destination>) -> Self {
+        self.apart_if(through.is_some_and(|destination| *destination != Destination::Broadcast))
+    }
+
+    /// A step in the life of a dead letter. `None` if that holds no event.
+    pub fn of_letter(letter: &DeadLetter, at_ms: i64, step: Step) -> Option<Self> {
+        Some(Self::new(letter.event()?, at_ms, step).apart_if(letter.was_outbound()))
+    }
+
+    fn apart_if(mut self, is_passing_through: bool) -> Self {
+        if is_passing_through {
             self.fingerprint.rest = !self.fingerprint.rest;
         }
         self

@@ -9,6 +9,7 @@ mod counts;
 mod golden;
 mod history;
 mod migrate;
+mod outbox;
 mod partitions;
 mod postgres;
 mod reads;
@@ -27,6 +28,7 @@ pub use self::{
     counts::{Count, Counts},
     history::{Record, Source, Step},
     migrate::migrate,
+    outbox::OutboxRow,
     partitions::{Partition, Partitions},
     postgres::{Heartbeat, InboxPage, Member, Postgres, ServicePlugin},
     reads::{DeadFilter, DeadSearch, Page, StateFilter},

@@ -6,10 +6,10 @@ use anyhow::{Context, Result};
 use bytes::Bytes;
 
 use super::{
-    AlertFilter, AlertRow, Cause, Cell, Counts, DeadLetter, Deed, DuePlace, Job, PluginRecord, Record, Scheduled,
-    SendResult, Seq, Store, Switch, Version,
+    AlertFilter, AlertRow, Cause, Cell, Counts, DeadLetter, Deed, DuePlace, Job, OutboxRow, PluginRecord, Record,
+    Scheduled, SendResult, Seq, Store, Switch, Version,
 };
-use crate::event::{Destination, Event, Name};
+use crate::event::{Destination, Name};
 
 /// A page ends with the row that takes it past this.
 pub(super) const PAGE_BYTES: usize = 4 << 20;
@@ -98,7 +98,7 @@ reads! {
     fn next_due_ms(after_ms: i64, before_ms: i64) -> Option<i64>;
     /// Every destination that has events in the outbox.
     fn destinations() -> Vec<Destination>;
-    fn outbox(destination: &Destination, page: Page) -> Vec<(u64, Event)>;
+    fn outbox(destination: &Destination, page: Page) -> Vec<OutboxRow>;
 
     fn alerts(filter: &AlertFilter, page: Page) -> Vec<AlertRow>;
     fn alert(id: u64) -> Option<AlertRow>;

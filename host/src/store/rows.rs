@@ -85,6 +85,8 @@ pub enum Cause {
     Unreadable,
     /// RabbitMQ itself dead-lettered the message.
     Broker,
+    /// It was published to an exchange, and no queue took it.
+    Unroutable,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -135,6 +137,11 @@ impl DeadLetter {
         let (version, attempts_ms, failure) = postcard::from_bytes(details)?;
         let plugin = (!plugin.is_empty()).then(|| plugin.into());
         Ok(Self { id, plugin, version, at_ms, attempts_ms, failure, payload: postcard::from_bytes(payload)? })
+    }
+
+    /// Whether the event died on its way to the broker, and not on its way to a plugin.
+    pub fn was_outbound(&self) -> bool {
+        self.plugin.is_none() && matches!(self.failure.cause, Cause::Unroutable | Cause::Limit)
     }
 
     pub fn event(&self) -> Option<&Arc<Event>> {
@@ -212,6 +219,8 @@ pub enum Target {
     Relay(Destination),
     /// Each open alert goes to the plugin that opened it.
     OpenAlerts,
+    /// A broadcast that does not go to the subscribers here.
+    OtherServices,
 }
 
 /// Something that an operator has turned off. With no tenant, it is off for all.

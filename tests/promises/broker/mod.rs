@@ -7,6 +7,7 @@ mod faults;
 mod relay;
 mod routing;
 mod timers;
+mod unsendable;
 
 use rig::*;
 

@@ -4,7 +4,9 @@ use anyhow::{Result, anyhow};
 use serde_json::value::RawValue;
 
 use super::{Decoded, Envelope, Field, bounded, data, name, scalar};
-use crate::event::{Bare, Body, Event, EventId, Name, Place, catch_panic, describe_json_error, parse_time};
+use crate::event::{
+    Bare, Body, Event, EventId, HeaderNames, Name, Place, catch_panic, describe_json_error, parse_time,
+};
 
 impl Envelope {
     /// Any JSON, whose key is its routing key.
@@ -39,16 +41,14 @@ impl Envelope {
     }
 
     /// The body and the headers that an event is published with.
-    pub fn encode_message(&self, event: &Event) -> (String, Vec<(Name, String)>) {
-        let Some(places) = self.catalogue.published(event.id).and_then(|route| route.bare.as_ref()) else {
-            return (self.encode(event), Vec::new());
-        };
+    pub fn encode_message(&self, event: &Event, bare: Option<&HeaderNames>) -> (String, Vec<(Name, String)>) {
+        let Some(names) = bare else { return (self.encode(event), Vec::new()) };
         let time = crate::event::rfc3339(event.time_ms);
         let key = event.key.as_deref().unwrap_or_default();
         let fields =
-            [(&places.uid, &*event.uid), (&places.tenant, &event.tenant), (&places.key, key), (&places.time, &time)];
+            [(&names.uid, &*event.uid), (&names.tenant, &event.tenant), (&names.key, key), (&names.time, &time)];
         let headers = fields.into_iter().filter_map(|field| match field {
-            (Some(Place::Header(name)), value) if !value.is_empty() => Some((name.clone(), value.to_owned())),
+            (Some(name), value) if !value.is_empty() => Some((name.clone(), value.to_owned())),
             _ => None,
         });
         (event.data.clone(), headers.collect())

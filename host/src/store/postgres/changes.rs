@@ -11,7 +11,8 @@ use super::{Postgres, uid_hashes};
 use crate::{
     event::{Name, now_ms},
     store::{
-        Alert, Cell, Change, Count, DeadLetter, Inbound, Intake, Job, Partition, Record, SendResult, Seq, Version, pack,
+        Alert, Cell, Change, Count, DeadLetter, Inbound, Intake, Job, OutboxRow, Partition, Record, SendResult, Seq,
+        Version, pack,
     },
 };
 
@@ -165,7 +166,7 @@ impl<'a> Statements<'a> {
             Change::CancelTimer { plugin, cell } => self.replace_timer(pack(&(plugin, cell))?, None),
             Change::Unschedule { id } => self.unscheduled.push(id.cast_signed()),
             Change::Relay { destination, event, partition } => {
-                self.relays.push((pack(destination)?, pack(event)?, *partition))
+                self.relays.push((pack(&destination.line())?, OutboxRow::pack(event, destination)?, *partition))
             }
             Change::Relayed { id } => self.relayed.push(id.cast_signed()),
             Change::Take { id } => self.taken.push(id.cast_signed()),

@@ -8,10 +8,10 @@ use tokio_postgres::{Row, types::ToSql};
 
 use super::{Postgres, bytes, matching, name, number, paged, unpack};
 use crate::{
-    event::{Destination, Event, EventId, Fingerprint, Name},
+    event::{Destination, EventId, Fingerprint, Name},
     store::{
-        AlertFilter, AlertRow, Cell, CellKind, Counts, Deed, DuePlace, Job, Page, PluginRecord, Record, Scheduled,
-        SendResult, Seq, StateFilter, Switch, Version, pack,
+        AlertFilter, AlertRow, Cell, CellKind, Counts, Deed, DuePlace, Job, OutboxRow, Page, PluginRecord, Record,
+        Scheduled, SendResult, Seq, StateFilter, Switch, Version, pack,
     },
 };
 
@@ -123,12 +123,12 @@ impl Postgres {
         self.read(sql, &[], |row| unpack(row, 0)).await
     }
 
-    pub async fn outbox(&self, destination: &Destination, page: Page) -> Result<Vec<(u64, Event)>> {
+    pub async fn outbox(&self, destination: &Destination, page: Page) -> Result<Vec<OutboxRow>> {
         let sql =
             format!("SELECT id, event FROM outbox WHERE destination = $2 AND id > $3 AND {OWN} ORDER BY id LIMIT $4");
         let params: [&(dyn ToSql + Sync); 4] =
             [&self.mask(), &pack(destination)?, &page.after.cast_signed(), &(page.rows as i64)];
-        self.read(&paged(&sql, "event"), &params, numbered).await
+        self.read(&paged(&sql, "event"), &params, |row| OutboxRow::unpack(number(row, 0)?, row.get(1))).await
     }
 
     pub async fn alerts(&self, filter: &AlertFilter, page: Page) -> Result<Vec<AlertRow>> {

@@ -8,10 +8,10 @@ use rusqlite::{OptionalExtension, Row};
 
 use super::{Page, Sqlite, collect, number, pack, text, unpack};
 use crate::{
-    event::{Destination, Event, Name},
+    event::{Destination, Name},
     store::{
-        AlertFilter, AlertRow, Cell, CellKind, Counts, Deed, DuePlace, Job, PluginRecord, Scheduled, SendResult, Seq,
-        Switch, Version,
+        AlertFilter, AlertRow, Cell, CellKind, Counts, Deed, DuePlace, Job, OutboxRow, PluginRecord, Scheduled,
+        SendResult, Seq, Switch, Version,
     },
 };
 
@@ -80,12 +80,12 @@ impl Sqlite {
         })
     }
 
-    pub fn outbox(&self, destination: &Destination, page: Page) -> Result<Vec<(u64, Event)>> {
+    pub fn outbox(&self, destination: &Destination, page: Page) -> Result<Vec<OutboxRow>> {
         self.read(|db| {
             let mut query =
                 db.prepare_cached("SELECT id, event FROM outbox WHERE destination = ? AND id > ? ORDER BY id")?;
             let rows = query.query((pack(destination)?, page.after.cast_signed()))?;
-            collect(rows, page.rows, |row| Ok((number(row, 0)?, unpack(row, 1)?)))
+            collect(rows, page.rows, |row| OutboxRow::unpack(number(row, 0)?, row.get_ref(1)?.as_blob()?))
         })
     }
 

@@ -10,7 +10,7 @@ use rusqlite::{Connection, OptionalExtension, Params};
 use super::{SqliteWriter, cells::Writes, pack, uids};
 use crate::{
     event::{Name, now_ms},
-    store::{Alert, Cell, Change, Commit, Count, DeadLetter, Job, PluginRecord, SendResult, Version},
+    store::{Alert, Cell, Change, Commit, Count, DeadLetter, Job, OutboxRow, PluginRecord, SendResult, Version},
 };
 
 impl SqliteWriter {
@@ -102,8 +102,10 @@ impl Apply<'_> {
                 self.add("", Count::Scheduled, -removed);
             }
             Change::Relay { destination, event, .. } => {
-                let added = self
-                    .run("INSERT INTO outbox (destination, event) VALUES (?, ?)", (pack(destination)?, pack(event)?))?;
+                let added = self.run(
+                    "INSERT INTO outbox (destination, event) VALUES (?, ?)",
+                    (pack(&destination.line())?, OutboxRow::pack(event, destination)?),
+                )?;
                 self.add("", Count::Outbox, added);
             }
             Change::Relayed { id } => {
