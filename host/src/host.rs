@@ -56,8 +56,8 @@ impl Host {
     }
 }
 
-/// Serves until SIGTERM or SIGINT.
-pub async fn run(source: Source) -> Result<()> {
+/// Serves until SIGTERM or SIGINT. `take_over` is for queues that a host with another store has been reading.
+pub async fn run(source: Source, take_over: bool) -> Result<()> {
     let stopping = stop_on_signal()?;
     tokio::spawn(clock::follow_system_clock());
     let config_file = ConfigFile::open(source)?;
@@ -74,7 +74,7 @@ pub async fn run(source: Source) -> Result<()> {
     let host = Arc::new(Host {
         config: config_file.subscribe(),
         plugins: Plugins::new(pipeline.clone(), sandbox, config.clone()),
-        broker: Broker::new(config_file.subscribe(), pipeline.clone())?,
+        broker: Broker::new(config_file.subscribe(), pipeline.clone(), take_over)?,
         cluster: store.shared().cloned().map(Cluster::new),
         pipeline,
         loaded: CancellationToken::new(),

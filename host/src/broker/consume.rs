@@ -70,6 +70,7 @@ impl Consume {
     async fn consume(&self, link: &Link) -> Result<()> {
         let Broker { topology, config, .. } = &*self.broker;
         let catalogue = config.borrow().envelope.catalogue.clone();
+        let _claim = self.broker.claim(&link.connection, &self.attempts.name.1).await?;
         let dead_queue = promptly(topology.declare_queue(&link.connection, &self.inlet, &catalogue)).await?;
         let catch_up = CatchUp::begin(&self.broker, link, &self.attempts.name).await?;
         let feed = promptly(Feed::subscribe(link, &self.attempts.name.1, &self.inlet, false)).await?;

@@ -5,6 +5,7 @@
 
 mod attempts;
 mod catch_up;
+mod claim;
 mod consume;
 mod feed;
 mod frames;
@@ -50,6 +51,8 @@ pub struct Broker {
     pipeline: Arc<Pipeline>,
     endpoints: Endpoints,
     topology: Topology,
+    /// Whether it consumes queues that a host with another store was once seen to read, if that one is gone.
+    take_over: bool,
     links: Mutex<BTreeMap<LinkName, LinkState>>,
     traffic: Mutex<BTreeMap<LinkName, Traffic>>,
     /// The links that have caught up with their queues, and when each last confirmed that.
@@ -58,7 +61,11 @@ pub struct Broker {
 
 impl Broker {
     /// `None` if the config has no broker. Nothing is connected yet.
-    pub fn new(config: watch::Receiver<Arc<Config>>, pipeline: Arc<Pipeline>) -> Result<Option<Arc<Self>>> {
+    pub fn new(
+        config: watch::Receiver<Arc<Config>>,
+        pipeline: Arc<Pipeline>,
+        take_over: bool,
+    ) -> Result<Option<Arc<Self>>> {
         let first = config.borrow().clone();
         let settings = Self::settings(&first)?;
         Ok(settings.map(|(endpoints, topology)| {
@@ -67,6 +74,7 @@ impl Broker {
                 pipeline,
                 endpoints,
                 topology,
+                take_over,
                 links: Mutex::default(),
                 traffic: Mutex::default(),
                 caught_up: Mutex::default(),

@@ -33,7 +33,7 @@ pub(super) async fn run(build: Build, options: &Options) -> Result<()> {
         }
     }));
     tokio::select! {
-        result = host::run(options.source()) => result,
+        result = host::run(options.source(), false) => result,
         _ = watch => Ok(()),
     }
 }

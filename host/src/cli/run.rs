@@ -16,6 +16,9 @@ pub(super) struct Run {
     /// How the log is written to standard error
     #[arg(long, env = "ANDON_LOG_FORMAT", default_value = "text")]
     log_format: LogFormat,
+    /// Consume queues that a host with another store has been reading, once that host is gone
+    #[arg(long)]
+    take_over: bool,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -28,7 +31,7 @@ pub(super) enum LogFormat {
 impl Run {
     pub(super) async fn run(self, source: Source, json: bool) -> Result<()> {
         prepare("info", if json { LogFormat::Json } else { self.log_format })?;
-        host::run(source).await
+        host::run(source, self.take_over).await
     }
 }
 

@@ -1,6 +1,7 @@
 //! The tests that need RabbitMQ. `scripts/test` runs them on 4.2 and on 3.13.
 
 mod alerts;
+mod claims;
 mod end_to_end;
 mod exchanges;
 mod faults;
