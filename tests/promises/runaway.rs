@@ -52,11 +52,14 @@ async fn two_plugins_that_multiply_each_others_events_are_stopped_and_a_switch_d
     rig.until_status("scheduled", 0).await;
 
     rig.cli(&["switch", "off", "2:1"]).await.ok();
-    for plugin in ["forks", "returns"] {
-        rig.cli(&["plugins", "resume", plugin]).await.ok();
-    }
-    rig.until_quiet().await;
-    assert!(!is_held(rig.status().await));
+    until("all has drained away", async || {
+        for plugin in ["forks", "returns"] {
+            rig.post(&format!("/v1/plugins/{plugin}/resume"), "").await.expect(200);
+        }
+        let status = rig.status().await;
+        status["waiting"] == 0 && status["scheduled"] == 0
+    })
+    .await;
 }
 
 #[tokio::test]

@@ -15,7 +15,8 @@ async fn until_stalled(rig: &Rig, what: &str) -> String {
     };
     until(&format!("{what} is stalled"), async || find().await.is_some()).await;
     assert_has(&rig.get("/metrics").await.text, &format!("andon_stalled{{what={what:?}}} 1"));
-    assert_has(&rig.cli(&["status"]).await.ok(), what);
+    // The host's own config may be what is wrong.
+    assert_has(&rig.cli(&["status", "--config", "/dev/null", "--url", &rig.url]).await.ok(), what);
     until_told(rig, what, false).await;
     find().await.unwrap()["reason"].text().to_owned()
 }

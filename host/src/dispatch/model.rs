@@ -192,7 +192,7 @@ proptest! {
 fn a_probe_takes_an_untried_job_first_and_then_the_others_in_turn() {
     let mut lanes = Lanes::default();
     let probe = |lanes: &mut Lanes| {
-        let job = lanes.pop(true).unwrap();
+        let job = lanes.pop(true).unwrap().ticket;
         lanes.hold(job, 0, true);
         lanes.wake(0);
         job.seq

@@ -11,7 +11,7 @@ use serde::{Serialize, de::DeserializeOwned};
 use super::*;
 use crate::{
     config::Retention,
-    event::{Body, Cascade, Destination, Event, EventId, Name, Subscription},
+    event::{Body, Cascade, Destination, Event, EventId, HeaderNames, Name, Publication, Subscription},
     pipeline::{CallResult, Went},
     sandbox::{Act, Effects, Emit},
 };
@@ -19,7 +19,7 @@ use crate::{
 const GOLDEN: &str = include_str!("golden.txt");
 const AT_MS: i64 = 1_577_934_245_678;
 const VERSION: Version = Version(0x0123_4567_89AB_CDEF);
-const CAUSES: [(&str, Cause); 8] = [
+const CAUSES: [(&str, Cause); 9] = [
     ("retry", Cause::Retry),
     ("reject", Cause::Reject),
     ("trap", Cause::Trap),
@@ -28,6 +28,7 @@ const CAUSES: [(&str, Cause); 8] = [
     ("unhandled", Cause::Unhandled),
     ("unreadable", Cause::Unreadable),
     ("broker", Cause::Broker),
+    ("unroutable", Cause::Unroutable),
 ];
 
 /// Collects the samples that differ from their golden bytes, so that one run shows them all.
@@ -150,6 +151,14 @@ fn what_is_scheduled_relayed_or_passed_between_hosts_is_stored_as_released() {
     samples.value("destination.queue", Destination::Queue("queue".into()));
     samples.value("destination.broadcast", Destination::Broadcast);
     samples.value("destination.exchange", Destination::Exchange("exchange".into()));
+    let headers =
+        HeaderNames { uid: Some("uid".into()), tenant: None, key: Some("key".into()), time: Some("at".into()) };
+    let publication = Publication { exchange: "exchange".into(), routing_key: "a.b".into(), bare: Some(headers) };
+    let published = Destination::Published(Arc::new(publication));
+    samples.bytes("outbox_row.published", &OutboxRow::pack(&event(), &published).unwrap());
+    samples.value("destination.published", published);
+    samples.value("target.other_services", Target::OtherServices);
+    samples.value("switch.runaway", Switch::Runaway { plugin: plugin(), version: VERSION });
     samples.value("target.subscribers", Target::Subscribers);
     samples.value("target.plugin", Target::Plugin(plugin()));
     samples.value("target.relay", Target::Relay(Destination::Broadcast));
