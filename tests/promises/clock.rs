@@ -103,3 +103,20 @@ async fn a_clock_that_is_set_back_for_good_reorders_no_emit_and_lengthens_no_ret
     rig.until_plugin("slow", "done", 1).await;
     rig.until_plugin("caller", "done", 3).await;
 }
+
+#[tokio::test]
+async fn a_database_clock_that_is_set_back_keeps_no_dead_hosts_keys_and_stops_no_rate() {
+    let store = SqlServer::postgres().store_url();
+    let service = Rig::setup().plugin("counter", "counter", "rate = \"1000/s\"").hosts(2, &store).await;
+    service[0].publish(crate::rounds(50, 0, 1)).await;
+    service[0].expect_counts("counter", 50, 1).await;
+
+    // This is what the rows hold once the database's clock has gone back by a day.
+    service[1].kill();
+    let database = Db::connect(store).await;
+    database.run("UPDATE andon_andon.hosts SET expires = expires + interval '1 day'").await;
+    database.run("UPDATE andon_andon.paces SET next_us = next_us + 86400000000").await;
+
+    service[0].publish(crate::rounds(50, 1, 1)).await;
+    service[0].expect_counts("counter", 50, 2).await;
+}

@@ -245,6 +245,7 @@ impl Config {
         let schedule = |(name, written): (Name, _)| {
             ensure!(name.len() <= 100, "a schedule's name may have 100 bytes");
             let schedule = Schedule::new(written, &catalogue).with_context(|| format!("schedules.{name}"))?;
+            ensure!(schedule.data.len() as u64 <= event.0, "schedules.{name}: data is larger than limits.event");
             Ok((name, schedule))
         };
         let schedules = file.schedules.into_iter().map(schedule).collect::<Result<_>>()?;

@@ -57,7 +57,7 @@ mod tests {
     fn a_runaway_is_stopped_at_a_million_however_many_other_events_emit_meanwhile() {
         let (cascades, mut others) = (Cascades::default(), 2..);
         let event = Event::new(EventId(1), "".into(), None, "null".into());
-        let emit = |root, count| {
+        let emit = |root: u64, count| {
             cascades.admit(&Event { cascade: Cascade { root: root << 8, depth: 1 }, ..event.clone() }, count)
         };
         for _ in 0..10 {

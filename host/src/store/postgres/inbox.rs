@@ -56,11 +56,14 @@ impl Postgres {
     /// Books the next free stretch of something that all hosts share, and returns how long it is until that begins.
     /// With `only_now`, it is booked only if it begins at once.
     pub async fn book(&self, name: u64, stretch: Duration, only_now: bool) -> Result<Duration> {
+        // No booking by 64 hosts reaches further ahead, so the database's clock must have been set back.
+        let is_stale = format!("paces.next_us > {NOW_US} + 65 * $2 + 60000000");
         let sql = format!(
             "WITH booked AS (
                 INSERT INTO paces VALUES ($1, {NOW_US} + $2)
-                ON CONFLICT (name) DO UPDATE SET next_us = greatest(paces.next_us, {NOW_US}) + $2
-                WHERE NOT $3 OR paces.next_us <= {NOW_US}
+                ON CONFLICT (name) DO UPDATE SET
+                    next_us = CASE WHEN {is_stale} THEN {NOW_US} ELSE greatest(paces.next_us, {NOW_US}) END + $2
+                WHERE NOT $3 OR paces.next_us <= {NOW_US} OR {is_stale}
                 RETURNING next_us - $2 - {NOW_US} AS wait_us)
              SELECT coalesce((TABLE booked), greatest((SELECT next_us - {NOW_US} FROM paces WHERE name = $1), 1))"
         );

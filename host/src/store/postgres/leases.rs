@@ -1,4 +1,4 @@
-//! Which hosts there are, and what each holds. PostgreSQL's clock and row locks decide, and nothing else.
+//! Which hosts there are, and what each holds. Heartbeats and row locks decide, and no wall clock does.
 //!
 //! A commit locks its host's row of `progress`, and giving a host up deletes that row. So by the time that another
 //! host can take a partition, all that the last holder will ever commit is committed.
@@ -12,6 +12,7 @@ use std::{
 };
 
 use anyhow::{Result, bail};
+use foldhash::HashMap;
 use parking_lot::Mutex;
 use tokio::{runtime::Handle, sync::Semaphore};
 
@@ -49,6 +50,8 @@ pub struct Heartbeat {
     line: Line,
     /// Since when no beat has failed.
     steady_since: Option<Instant>,
+    /// Each host's last renewal, and when this host first saw it.
+    renewals: HashMap<i64, (String, Instant)>,
 }
 
 /// Tells one host's connections from all others on the server.
@@ -149,7 +152,7 @@ async fn new_epoch(db: &Connection) -> Result<Seq> {
 
 impl Heartbeat {
     pub fn new(store: Arc<Postgres>) -> Self {
-        Self { store, line: Line::default(), steady_since: None }
+        Self { store, line: Line::default(), steady_since: None, renewals: HashMap::default() }
     }
 
     /// Renews the lease, gives up the hosts whose own has run out, and returns all that are left, oldest first.
@@ -168,12 +171,19 @@ impl Heartbeat {
             }
             store.lease.until_ms.store((began - store.lease.origin + LEASE).as_millis() as u64, Relaxed);
 
-            let all = "SELECT id, name, willing, (SELECT count(*) FROM leases WHERE host = id AND part < $1), report, expires < now()
+            let all = "SELECT id, name, willing, (SELECT count(*) FROM leases WHERE host = id AND part < $1), report, expires::text
                        FROM hosts ORDER BY id";
             let mut members = Vec::new();
+            let mut known = std::mem::take(&mut self.renewals);
             for row in db.query(all, &[&EDITS]).await? {
                 let (id, name, partitions) = (row.get(0), row.get(1), number(&row, 3)? as usize);
-                if may_evict && row.get(5) && evict(db, store.id, id).await? {
+                // A lease is timed on this host's steady clock, since the database's can be set. `expires` only has
+                // to change with each renewal.
+                let renewal: String = row.get(5);
+                let unchanged = known.remove(&id).filter(|(last, _)| *last == renewal);
+                let seen = unchanged.map_or_else(Instant::now, |(_, seen)| seen);
+                self.renewals.insert(id, (renewal.clone(), seen));
+                if may_evict && seen.elapsed() >= LEASE && evict(db, store.id, id, &renewal).await? {
                     tracing::warn!("host {name} has gone silent, and its partitions are free");
                 } else {
                     members.push(Member { id, name, willing: row.get(2), partitions, report: row.get(4) });
@@ -188,10 +198,11 @@ impl Heartbeat {
     }
 }
 
-async fn evict(db: &Connection, store_id: u64, host: i64) -> Result<bool> {
+async fn evict(db: &Connection, store_id: u64, host: i64, last_renewal: &str) -> Result<bool> {
     // A host that froze within a commit holds locks, until its connections are ended.
     let end =
         "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE application_name = $1 AND usename = current_user";
     db.query(end, &[&label(store_id, host)]).await?;
-    Ok(!db.query("DELETE FROM hosts WHERE id = $1 AND expires < now() RETURNING id", &[&host]).await?.is_empty())
+    let delete = "DELETE FROM hosts WHERE id = $1 AND expires::text = $2 RETURNING id";
+    Ok(!db.query(delete, &[&host, &last_renewal]).await?.is_empty())
 }
