@@ -146,7 +146,7 @@ impl Cluster {
 
     /// A duty, of one host for all. Runs until it is dropped.
     pub async fn tidy(&self, host: &Host) {
-        let mut swept = Instant::now();
+        let mut next_sweep = Instant::now();
         let mut prune_stall = host.pipeline.stalls().watch("pruning the store");
         let mut sweep_stall = host.pipeline.stalls().watch("sweeping up after hosts that have gone");
         while host.pipeline.store.holds("tidy") {
@@ -154,8 +154,8 @@ impl Cluster {
             if has_more != Some(true) {
                 tokio::time::sleep(PRUNE_EVERY).await;
             }
-            if swept.elapsed() > SWEEP_EVERY {
-                swept = Instant::now();
+            if next_sweep <= Instant::now() {
+                next_sweep = Instant::now() + SWEEP_EVERY;
                 sweep_stall.check(self.store.sweep().await);
             }
         }
