@@ -5,11 +5,16 @@ use std::{fmt::Display, time::Duration};
 use serde::{Serialize, de::DeserializeOwned};
 
 use crate::{
-    Alert, AlertReport, EventId, Level, LogLevel, OrReject, Outgoing, Result, data::decode, defer, imports,
-    misfit::Misfit, wit::andon::plugin::types::Event,
+    Alert, AlertReport, EventId, Level, LogLevel, OrReject, Outgoing, Result,
+    decode::{decode, decode_sensitive},
+    defer, imports,
+    wit::andon::plugin::types::Event,
 };
 
-/// State, timers, emits and alerts belong to the event's tenant and key, and are kept only if the handler succeeds.
+/// A handler's access to its event and to the host.
+///
+/// State, timers, emitted events and alerts belong to the event's tenant and key. Changes to them
+/// are committed only if the handler succeeds.
 pub struct Context {
     event: Event,
 }
@@ -20,62 +25,72 @@ impl Context {
         Self { event }
     }
 
+    /// Returns the event's module and its number within that module.
     pub fn event_id(&self) -> EventId {
         EventId(self.event.event_id)
     }
 
-    /// The same on every delivery of this event: use it as an idempotency key.
+    /// Returns the event's unique ID. It is the same on every delivery, so it can serve as an
+    /// idempotency key.
     pub fn uid(&self) -> &str {
         &self.event.uid
     }
 
-    /// Empty where the producer named none.
+    /// Returns the event's tenant, which is empty if the producer named none.
     pub fn tenant(&self) -> &str {
         &self.event.tenant
     }
 
+    /// Returns the business object that the event is about, such as an order or a machine.
     pub fn key(&self) -> Option<&str> {
         self.event.key.as_deref()
     }
 
-    /// The producer's time, or else arrival, in milliseconds since the Unix epoch.
+    /// Returns the time that the producer gave the event, or else the time that it arrived, in
+    /// milliseconds since the Unix epoch.
     pub fn time_ms(&self) -> i64 {
         self.event.time_ms
     }
 
-    /// 1 on the first call.
+    /// Returns the number of this attempt, starting from 1.
     pub fn attempt(&self) -> u32 {
         self.event.attempt
     }
 
-    /// One of the envelope's other fields.
+    /// Returns a field of the event's envelope that has no method here, such as `traceparent`.
     pub fn meta(&self, name: &str) -> Option<&str> {
-        self.event.meta.iter().find(|(have, _)| have == name).map(|(_, value)| value.as_str())
+        let (_, value) = self.event.meta.iter().find(|(field, _)| field == name)?;
+        Some(value)
     }
 
-    /// The event's JSON, byte for byte.
+    /// Returns the event's JSON data exactly as it was sent.
     pub fn raw_data(&self) -> &[u8] {
         &self.event.data
     }
 
+    /// Decodes the event's data. A failure rejects the event, since a retry has the same data.
     pub(crate) fn data<T: DeserializeOwned>(&self) -> Result<T> {
         decode(&self.event.data).or_reject("the data does not fit")
     }
 }
 
-/// State. Using it on an event without a key rejects the event.
+/// State: named values that last from one event to the next, for this plugin, tenant and key.
+/// Using state on an event without a key rejects the event.
 impl Context {
+    /// Reads a value, or returns `None` if there is none of that name.
     pub fn get<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
-        let value = imports::state::get(name).map(|json| decode(&json)).transpose();
-        Ok(value.map_err(|error| format!("the state {name:?} does not fit: {}", error.without_value()))?)
+        let Some(json) = imports::state::get(name) else { return Ok(None) };
+        let value = decode_sensitive(&json, format_args!("the state {name:?}"))?;
+        Ok(Some(value))
     }
 
+    /// Stores a value as JSON, replacing any value of that name.
     pub fn set(&mut self, name: &str, value: &impl Serialize) -> Result {
         imports::state::set(name, &serde_json::to_vec(value)?);
         Ok(())
     }
 
-    /// Changes a value, starting from its default, and returns it.
+    /// Changes a value and returns the result. A missing value starts from `T::default()`.
     pub fn update<T: Default + Serialize + DeserializeOwned>(
         &mut self,
         name: &str,
@@ -83,9 +98,11 @@ impl Context {
     ) -> Result<T> {
         let mut value = self.get(name)?.unwrap_or_default();
         change(&mut value);
-        self.set(name, &value).map(|()| value)
+        self.set(name, &value)?;
+        Ok(value)
     }
 
+    /// Removes a value, if there is one of that name.
     pub fn delete(&mut self, name: &str) {
         imports::state::delete(name);
     }
@@ -93,20 +110,23 @@ impl Context {
 
 /// Timers and new events.
 impl Context {
-    /// Calls the handler for `Timer(name)` with `data`, after `delay`. Replaces a timer of that name.
+    /// Schedules a call of the handler for `Timer(name)`, with `data`, after `delay`. If this key
+    /// already has a timer of that name, it is replaced.
     pub fn set_timer(&mut self, name: &str, delay: Duration, data: &impl Serialize) -> Result {
         imports::timers::set(name, millis(delay), &serde_json::to_vec(data)?);
         Ok(())
     }
 
-    /// Also stops a timer that is due but not yet handled.
+    /// Cancels a timer, even one that is already due but has not been handled yet.
     pub fn cancel_timer(&mut self, name: &str) {
         imports::timers::cancel(name);
     }
 
     /// Emits an event with this event's key.
     pub fn emit(&mut self, id: EventId, data: &impl Serialize) -> Result {
-        self.send(Outgoing { key: self.event.key.clone(), ..Outgoing::new(id, data)? });
+        let mut event = Outgoing::new(id, data)?;
+        event.key = self.event.key.clone();
+        self.send(event);
         Ok(())
     }
 
@@ -118,41 +138,43 @@ impl Context {
 
 /// Alerts.
 impl Context {
-    /// Said once.
+    /// Raises a notice, which is reported once and needs no clearing.
     pub fn notice(&mut self, name: &str, text: impl Display) {
         self.raise(Alert::new(Level::Notice, name, text));
     }
 
-    /// Open until cleared.
+    /// Raises a warning, which stays open until it is cleared.
     pub fn warning(&mut self, name: &str, text: impl Display) {
         self.raise(Alert::new(Level::Warning, name, text));
     }
 
-    /// Open until cleared.
+    /// Raises an alarm, which stays open until it is cleared.
     pub fn alarm(&mut self, name: &str, text: impl Display) {
         self.raise(Alert::new(Level::Alarm, name, text));
     }
 
-    /// Opens or updates the alert of that name.
+    /// Raises an alert that may have recipients and data. An open alert of that name is updated.
     pub fn raise(&mut self, alert: Alert) {
         imports::alerts::raise(&alert.into());
     }
 
-    /// Does nothing if no such alert is open.
+    /// Clears the alert of that name. Does nothing if no such alert is open.
     pub fn clear(&mut self, name: &str) {
         imports::alerts::clear(name, None);
     }
 
-    /// Clears an alert in a person's name.
+    /// Clears an alert, and records that `person` cleared it and not this plugin.
     pub fn clear_by(&mut self, name: &str, person: &str) {
         imports::alerts::clear(name, Some(person));
     }
 
+    /// Returns whether this key has an open alert of that name.
     pub fn is_open(&self, name: &str) -> bool {
         imports::alerts::is_open(name)
     }
 
-    /// For channels: this key's `timer` will tell people of the alert. How that ends is then shown with the alert.
+    /// For channels: declares that this key's timer named `timer` will deliver `alert` to people.
+    /// The host then shows the outcome of that timer's calls as the alert's delivery status.
     pub fn carry(&mut self, alert: &AlertReport, timer: &str) {
         imports::alerts::carry(&alert.uid, timer);
     }
@@ -160,48 +182,43 @@ impl Context {
 
 /// The host.
 impl Context {
-    /// A value from this plugin's settings, which the event's tenant may override.
+    /// Reads one of this plugin's settings, which the event's tenant may override.
     ///
     /// An error names the setting and the type that was expected, and never the value.
     pub fn setting<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
-        setting(name)
+        crate::setting(name)
     }
 
+    /// Writes a line to the host's log. The line is kept even if the handler fails.
     pub fn log(&self, level: LogLevel, message: impl Display) {
         imports::host::log(level, &message.to_string());
     }
 
+    /// Returns the host's time, in milliseconds since the Unix epoch.
     pub fn now_ms(&self) -> i64 {
         imports::host::now_ms()
     }
 
+    /// Returns a random number from the host.
     pub fn random(&self) -> u64 {
         imports::host::random()
     }
 
-    /// Defers the event unless `interval` has passed since any call of this plugin last got past this `name`.
+    /// Keeps this plugin's uses of something `interval` apart, across all keys and tenants.
+    ///
+    /// For example, `cx.pace("erp", Duration::from_millis(100))?` before each request to an ERP
+    /// keeps the requests 100 ms apart. An event that comes too early is deferred, and spends no
+    /// attempt.
     pub fn pace(&mut self, name: &str, interval: Duration) -> Result {
-        match imports::host::pace(name, millis(interval).try_into().unwrap_or(u32::MAX)) {
+        let interval_ms = millis(interval).try_into().unwrap_or(u32::MAX);
+        match imports::host::pace(name, interval_ms) {
             0 => Ok(()),
             wait_ms => defer(Duration::from_millis(wait_ms.into())),
         }
     }
 }
 
-/// A setting outside a handler, such as to choose what [`handlers!`](crate::handlers) subscribes to.
-pub fn setting<T: DeserializeOwned>(name: &str) -> Result<Option<T>> {
-    let value = imports::host::setting(name).map(|text| decode_setting(&text)).transpose();
-    Ok(value.map_err(|error| format!("the setting {name:?} does not fit: {}", error.without_value()))?)
-}
-
-/// A string comes as it is, and anything else as JSON.
-fn decode_setting<T: DeserializeOwned>(text: &str) -> std::result::Result<T, Misfit> {
-    serde_json::from_value(text.into()).or_else(|as_string| match decode(text.as_bytes()) {
-        Err(Misfit::NotJson(_)) => Err(Misfit::wrong_shape(&as_string, "")),
-        as_json => as_json,
-    })
-}
-
+/// Converts a duration to whole milliseconds, saturating at `u64::MAX`.
 pub(crate) fn millis(duration: Duration) -> u64 {
     duration.as_millis().try_into().unwrap_or(u64::MAX)
 }

@@ -1,48 +1,59 @@
 //! Requests to the origins in the plugin's `allow_http`.
 //!
-//! They happen at once, and again if the event is retried: pass [`Context::uid`] as an idempotency key.
+//! A request is sent at once, and is sent again if the event is retried. Pass [`Context::uid`] to
+//! the server as an idempotency key, so that it can recognise the repeat.
 
 use std::time::Duration;
 
 use serde::{Serialize, de::DeserializeOwned};
 
 pub use crate::wit::andon::plugin::http::{Request, Response};
-use crate::{Context, Result, data::decode, imports, retry, wit::andon::plugin::http::Error};
+use crate::{Context, Result, decode::decode_sensitive, imports, retry, wit::andon::plugin::http::Error};
 
 impl Request {
+    /// Creates a request with no headers and no body.
     pub fn new(method: &str, url: impl Into<String>) -> Self {
         Self { method: method.to_owned(), url: url.into(), headers: Vec::new(), body: Vec::new(), timeout_ms: None }
     }
 
+    /// Creates a GET request.
     pub fn get(url: impl Into<String>) -> Self {
         Self::new("GET", url)
     }
 
+    /// Creates a POST request.
     pub fn post(url: impl Into<String>) -> Self {
         Self::new("POST", url)
     }
 
+    /// Adds a header.
     pub fn header(mut self, name: &str, value: impl Into<String>) -> Self {
         self.headers.push((name.to_owned(), value.into()));
         self
     }
 
-    pub fn json(self, body: &impl Serialize) -> Result<Self> {
-        Ok(Self { body: serde_json::to_vec(body)?, ..self }.header("content-type", "application/json"))
+    /// Sets a JSON body, and adds the matching `content-type` header.
+    pub fn json(mut self, body: &impl Serialize) -> Result<Self> {
+        self.body = serde_json::to_vec(body)?;
+        Ok(self.header("content-type", "application/json"))
     }
 
-    /// The call's own timeout applies too.
+    /// Limits how long the request may take. The handler's own time limit still applies.
     pub fn timeout(self, timeout: Duration) -> Self {
-        Self { timeout_ms: Some(timeout.as_millis().try_into().unwrap_or(u32::MAX)), ..self }
+        let timeout_ms = timeout.as_millis().try_into().unwrap_or(u32::MAX);
+        Self { timeout_ms: Some(timeout_ms), ..self }
     }
 }
 
 impl Response {
+    /// Returns the first header of that name, ignoring case.
     pub fn header(&self, name: &str) -> Option<&str> {
-        self.headers.iter().find(|(have, _)| have.eq_ignore_ascii_case(name)).map(|(_, value)| value.as_str())
+        let (_, value) = self.headers.iter().find(|(header, _)| header.eq_ignore_ascii_case(name))?;
+        Some(value)
     }
 
-    /// Asks for a retry unless the status is 2xx. A redirect that was not followed is no success.
+    /// Returns the response if its status is 2xx, and otherwise asks for a retry. A redirect that
+    /// was not followed thus counts as a failure.
     pub fn success(self) -> Result<Self> {
         if (200..300).contains(&self.status) {
             Ok(self)
@@ -51,16 +62,22 @@ impl Response {
         }
     }
 
+    /// Decodes the body as JSON. A body that does not fit `T` asks for a retry.
     pub fn json<T: DeserializeOwned>(&self) -> Result<T> {
-        Ok(decode(&self.body).map_err(|error| format!("the response does not fit: {}", error.without_value()))?)
+        decode_sensitive(&self.body, "the response")
     }
 }
 
 impl Context {
-    /// Any answer is `Ok`, whatever its status. No answer, or an origin that is not allowed, asks for a retry.
+    /// Sends a request and returns the response, whatever its status. If no response comes, or the
+    /// origin is not allowed, it asks for a retry.
     ///
-    /// A redirect that would turn the request into a GET, such as a 302 to a POST, is returned and not followed.
+    /// A redirect that would turn the request into a GET, such as a 302 in answer to a POST, is
+    /// returned and not followed.
     pub fn http(&mut self, request: Request) -> Result<Response> {
-        imports::http::send(&request).or_else(|(Error::Denied(reason) | Error::Failed(reason))| retry(reason))
+        match imports::http::send(&request) {
+            Ok(response) => Ok(response),
+            Err(Error::Denied(reason) | Error::Failed(reason)) => retry(reason),
+        }
     }
 }

@@ -1,6 +1,8 @@
 //! Write Andon plugins in Rust.
 //!
-//! A handler's parameter type is its decoder, `?` retries, and [`reject`] gives up.
+//! A plugin is a set of handlers, which [`handlers!`] subscribes to events. A handler takes the
+//! event's data, decoded from JSON into the type of its first parameter, and a [`Context`]. If it
+//! fails with `?`, the event is retried. If it returns [`reject`], the event becomes a dead letter.
 //!
 //! ```
 //! use andon_sdk::prelude::*;
@@ -23,31 +25,39 @@
 
 mod alert;
 mod context;
-mod data;
+mod decode;
 mod error;
+mod event_id;
+mod export;
 pub mod http;
 mod mail;
-mod misfit;
 mod outgoing;
 mod plugin;
 pub mod redis;
+mod selector;
+mod settings;
 pub mod sql;
 #[cfg(not(target_family = "wasm"))]
 pub mod test;
 
 pub use alert::{Alert, AlertReport, Level};
-pub use context::{Context, setting};
+pub use context::Context;
 pub use error::{Error, OrReject, Result, defer, reject, retry};
+pub use event_id::EventId;
 pub use mail::Mail;
 pub use outgoing::Outgoing;
-pub use plugin::{EventId, Module, Plugin, Recheck, Selector, Timer};
+pub use plugin::Plugin;
+pub use selector::{Module, Recheck, Selector, Timer};
+pub use settings::setting;
 pub use wit::andon::plugin::host::Level as LogLevel;
 
+// The host's functions exist only in WebAssembly. Elsewhere the test kit provides them.
 #[cfg(not(target_family = "wasm"))]
 use self::test::imports;
 #[cfg(target_family = "wasm")]
 use self::wit::andon::plugin as imports;
 
+/// What most plugins need, for `use andon_sdk::prelude::*`.
 pub mod prelude {
     pub use std::time::Duration;
 
@@ -62,7 +72,12 @@ pub mod prelude {
     };
 }
 
+/// The bindings of `plugin.wit`. They are public only because [`handlers!`] expands to use them.
 #[doc(hidden)]
 pub mod wit {
-    wit_bindgen::generate!({ pub_export_macro: true, additional_derives: [PartialEq], default_bindings_module: "andon_sdk::wit" });
+    wit_bindgen::generate!({
+        pub_export_macro: true,
+        additional_derives: [PartialEq],
+        default_bindings_module: "andon_sdk::wit",
+    });
 }

@@ -4,11 +4,14 @@ pub use crate::wit::andon::plugin::mail::Message as Mail;
 use crate::{Context, Result, imports, reject, retry, wit::andon::plugin::mail::Error};
 
 impl Context {
-    /// It is sent at once, and again if the event is retried. What the server refuses for good rejects the event.
+    /// Sends a mail at once. It is sent again if the event is retried.
+    ///
+    /// A permanent refusal by the server rejects the event. Any other failure asks for a retry.
     pub fn mail(&mut self, mail: &Mail) -> Result {
-        imports::mail::send(mail).or_else(|error| match error {
-            Error::Denied(reason) | Error::Failed(reason) => retry(reason),
-            Error::Refused(reason) => reject(reason),
-        })
+        match imports::mail::send(mail) {
+            Ok(()) => Ok(()),
+            Err(Error::Denied(reason) | Error::Failed(reason)) => retry(reason),
+            Err(Error::Refused(reason)) => reject(reason),
+        }
     }
 }

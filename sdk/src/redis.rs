@@ -1,6 +1,7 @@
 //! Commands on the keys in the plugin's `allow_redis`.
 //!
-//! They happen at once, and again if the event is retried: prefer `SET` and `DEL` to `INCR`.
+//! A command runs at once, and runs again if the event is retried. So prefer idempotent commands,
+//! such as `SET` and `DEL`, to those such as `INCR`.
 
 pub use crate::wit::andon::plugin::redis::Reply;
 use crate::{Context, Result, imports, retry, wit::andon::plugin::redis::Error};
@@ -9,12 +10,15 @@ impl Context {
     /// Runs one command, such as `["DEL", "profile:7"]`. Any failure asks for a retry.
     pub fn redis(&mut self, server: &str, words: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Result<Reply> {
         let words: Vec<_> = words.into_iter().map(|word| word.as_ref().to_vec()).collect();
-        imports::redis::command(server, &words).or_else(|(Error::Denied(reason) | Error::Failed(reason))| retry(reason))
+        match imports::redis::command(server, &words) {
+            Ok(reply) => Ok(reply),
+            Err(Error::Denied(reason) | Error::Failed(reason)) => retry(reason),
+        }
     }
 }
 
 impl Reply {
-    /// `None` for nil, for a list, and for bytes that are not UTF-8.
+    /// Returns the reply as text, or `None` if it is nil, a list, or bytes that are not UTF-8.
     pub fn text(&self) -> Option<String> {
         match self {
             Self::Integer(number) => Some(number.to_string()),
