@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any, Literal
 
-from andon.data import dump
+from andon.encoding import encode_json
+from andon.event_ids import parse_event_id
 from andon.failures import Retry
 
 Level = Literal["notice", "warning", "alarm"]
@@ -17,73 +18,88 @@ SqlValue = (
 )
 
 
-def event_id(text: str) -> int:
-    """From "1:2", for module 1 and event 2."""
-    module, event = map(int, text.split(":"))
-    if not (0 <= module <= 0xFFFF and 0 <= event <= 0xFFFF):
-        raise ValueError(f"{text} is out of range: each half has 16 bits")
-    return module << 16 | event
-
-
 @dataclass
 class Event:
+    """The event that is being handled."""
+
+    #: The module in the high 16 bits, and the event within it in the low 16 bits.
     event_id: int
-    #: The same on every delivery of this event: use it as an idempotency key.
+    #: The same on every delivery of this event, so it can serve as an idempotency key.
     uid: str
+    #: Empty if the producer named none.
     tenant: str
+    #: The business object that the event is about, such as an order or a machine.
     key: str | None
+    #: The producer's time, or else arrival, in milliseconds since the Unix epoch.
     time_ms: int
-    #: 1 on the first call.
+    #: The number of this attempt, starting from 1.
     attempt: int
+    #: The envelope's other fields, such as `traceparent`.
     meta: dict[str, str]
-    #: JSON, byte for byte as it was sent.
+    #: The JSON data exactly as it was sent.
     data: bytes
 
 
 @dataclass
 class Response:
+    """The response to an HTTP request."""
+
     status: int
     body: bytes = b""
-    #: With their names in lower case.
+    #: The names are in lower case.
     headers: dict[str, str] = field(default_factory=dict)
 
     def success(self) -> "Response":
-        """Asks for a retry unless the status is 2xx."""
+        """Returns the response if its status is 2xx, and otherwise raises `Retry`."""
         if not 200 <= self.status < 300:
             raise Retry(f"the server answered {self.status}")
         return self
 
     def json(self) -> Any:
+        """Parses the body as JSON."""
         return json.loads(self.body)
 
 
 @dataclass
 class Rows:
+    """The result of an SQL statement."""
+
+    #: Each row, with its values by column name.
     rows: list[dict[str, Any]] = field(default_factory=list)
-    #: The rows that an INSERT, UPDATE or DELETE matched.
+    #: How many rows an INSERT, UPDATE or DELETE matched.
     affected: int = 0
 
 
 class Context(ABC):
-    """State, timers, emits and alerts belong to the event's tenant and key,
-    and are kept only if the handler succeeds."""
+    """A handler's access to its event and to the host.
+
+    State, timers, emitted events and alerts belong to the event's tenant and key.
+    Changes to them are committed only if the handler succeeds. Using state on an event
+    without a key rejects the event.
+    """
 
     def __init__(self, event: Event) -> None:
         self.event = event
 
     def get(self, name: str, default: Any = None) -> Any:
+        """Reads a state value, or returns `default` if there is none of that name."""
         value = self._get(name)
         return default if value is None else json.loads(value)
 
     def set(self, name: str, value: Any) -> None:
-        self._set(name, dump(value))
+        """Stores a state value as JSON, replacing any value of that name."""
+        self._set(name, encode_json(value))
 
     def delete(self, name: str) -> None:
-        self._set(name, None)
+        """Removes a state value, if there is one of that name."""
+        self._delete(name)
 
     def set_timer(self, name: str, seconds: float, data: Any = None) -> None:
-        """Calls the `on_timer(name)` handler later. Replaces a timer of that name."""
-        self._set_timer(name, round(seconds * 1000), dump(data))
+        """Schedules a call of the `on_timer(name)` handler, with `data`.
+
+        If this key already has a timer of that name, it is replaced.
+        """
+        self._set_timer(name, round(seconds * 1000), encode_json(data))
 
     def emit(
         self,
@@ -94,30 +110,45 @@ class Context(ABC):
         meta: Mapping[str, str] | None = None,
         delay: float = 0,
     ) -> None:
-        """Emits an event such as "2:1". It has this event's key unless one is given; "" is none."""
-        key = self.event.key if key is None else key or None
-        self._emit(event_id(event), key, meta or {}, dump(data), round(delay * 1000))
+        """Emits an event such as "2:1" in this event's tenant, after `delay` seconds.
+
+        It has this event's key unless `key` is given. Pass `key=""` for no key.
+        """
+        if key is None:
+            key = self.event.key
+        elif not key:
+            key = None
+        event_id = parse_event_id(event)
+        delay_ms = round(delay * 1000)
+        self._emit(event_id, key, meta or {}, encode_json(data), delay_ms)
 
     def notice(
         self, name: str, text: str, *, to: Sequence[str] = (), data: Any = None
     ) -> None:
-        """Said once."""
-        self._raise("notice", name, text, list(to), dump(data))
+        """Raises a notice, which is reported once and needs no clearing.
+
+        `to` names the people or groups to tell, in place of each channel's default.
+        `data` has details for a channel's template, and for an alert's recheck.
+        """
+        self._raise("notice", name, text, list(to), encode_json(data))
 
     def warning(
         self, name: str, text: str, *, to: Sequence[str] = (), data: Any = None
     ) -> None:
-        """Open until cleared."""
-        self._raise("warning", name, text, list(to), dump(data))
+        """Raises a warning, which stays open until it is cleared. See `notice`."""
+        self._raise("warning", name, text, list(to), encode_json(data))
 
     def alarm(
         self, name: str, text: str, *, to: Sequence[str] = (), data: Any = None
     ) -> None:
-        """Open until cleared."""
-        self._raise("alarm", name, text, list(to), dump(data))
+        """Raises an alarm, which stays open until it is cleared. See `notice`."""
+        self._raise("alarm", name, text, list(to), encode_json(data))
 
     def setting(self, name: str, default: Any = None) -> Any:
-        """Read as JSON if `default` is given and is not a string."""
+        """Reads one of this plugin's settings, or returns `default` if it is not set.
+
+        If `default` is given and is not a string, the setting is parsed as JSON.
+        """
         text = self._setting(name)
         if text is None:
             return default
@@ -127,8 +158,9 @@ class Context(ABC):
             return json.loads(text)
         except ValueError:
             # The parser's error holds the text, which may be a secret.
-            why = f"it is not JSON, and its default is of type {type(default).__name__}"
-            raise Retry(f'the setting "{name}" does not fit: {why}') from None
+            expected = type(default).__name__
+            reason = f"it is not JSON, and its default is of type {expected}"
+            raise Retry(f'the setting "{name}" does not fit: {reason}') from None
 
     def http(
         self,
@@ -139,43 +171,65 @@ class Context(ABC):
         body: bytes = b"",
         json: Any = None,
     ) -> Response:
-        """Returns any answer. No answer, or an origin that is not allowed, asks for a retry."""
-        named = {name.lower(): value for name, value in (headers or {}).items()}
+        """Sends a request and returns the response, whatever its status.
+
+        Raises `Retry` if no response comes, or if the origin is not in `allow_http`.
+        The request is sent again if the event is retried.
+        """
+        request_headers = {
+            name.lower(): value for name, value in (headers or {}).items()
+        }
         if json is not None:
-            named.setdefault("content-type", "application/json")
-            body = dump(json)
-        return self._http(method, url, named, body)
+            request_headers.setdefault("content-type", "application/json")
+            body = encode_json(json)
+        return self._http(method, url, request_headers, body)
 
     @abstractmethod
     def cancel_timer(self, name: str) -> None:
-        """Also stops a timer that is due but not yet handled."""
+        """Cancels a timer, even one that is already due but not yet handled."""
 
     @abstractmethod
     def clear(self, name: str, by: str | None = None) -> None:
-        """Does nothing if no such alert is open."""
+        """Clears an alert, if it is open. `by` names the person who cleared it."""
 
     @abstractmethod
-    def is_open(self, name: str) -> bool: ...
+    def is_open(self, name: str) -> bool:
+        """Returns whether this key has an open alert of that name."""
 
     @abstractmethod
-    def log(self, message: str, level: LogLevel = "info") -> None: ...
+    def log(self, message: str, level: LogLevel = "info") -> None:
+        """Writes a line to the host's log. It is kept even if the handler fails."""
 
     @abstractmethod
     def sql(self, database: str, statement: str, *params: SqlValue) -> Rows:
-        """Each `?` stands for a parameter. A call's statements are one transaction."""
+        """Runs a statement, in which each `?` stands for a parameter.
+
+        A handler's statements on one database are one transaction, which is committed
+        only if the handler succeeds.
+        """
 
     @abstractmethod
     def redis(self, server: str, *words: str | bytes | int) -> Any:
-        """Returns None, an int, bytes, or a list of bytes and None."""
+        """Runs one command at once, such as `cx.redis("cache", "DEL", "profile:7")`.
+
+        Returns None, an int, bytes, or a list of bytes and None.
+        """
 
     @abstractmethod
-    def mail(self, to: Sequence[str], subject: str, text: str) -> None: ...
+    def mail(self, to: Sequence[str], subject: str, text: str) -> None:
+        """Sends a plain-text mail at once, and again if the event is retried."""
+
+    # The methods below take their arguments already encoded. `HostContext` passes them
+    # to the host, and the test kit's `Run` records them.
 
     @abstractmethod
     def _get(self, name: str) -> bytes | None: ...
 
     @abstractmethod
-    def _set(self, name: str, value: bytes | None) -> None: ...
+    def _set(self, name: str, value: bytes) -> None: ...
+
+    @abstractmethod
+    def _delete(self, name: str) -> None: ...
 
     @abstractmethod
     def _set_timer(self, name: str, delay_ms: int, data: bytes) -> None: ...
@@ -183,7 +237,7 @@ class Context(ABC):
     @abstractmethod
     def _emit(
         self,
-        event: int,
+        event_id: int,
         key: str | None,
         meta: Mapping[str, str],
         data: bytes,

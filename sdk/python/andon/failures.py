@@ -1,16 +1,22 @@
-"""The three ways in which a handler can fail. Nothing that a failed call did inside Andon is kept."""
+"""The three ways in which a handler can fail.
+
+The host discards a failed call's state, timers, emits and alerts.
+"""
 
 
 class Retry(Exception):
-    """May pass later: spends an attempt. Any other exception counts as this."""
+    """The event may succeed later. It spends an attempt and follows the retry schedule.
+
+    Any exception other than `Reject` and `Defer` has the same effect.
+    """
 
 
 class Reject(Exception):
-    """Will never pass: a dead letter at once."""
+    """The event can never succeed, and becomes a dead letter at once."""
 
 
 class Defer(Exception):
-    """Call again after this many seconds, at no cost."""
+    """The event is handled again after this many seconds, and spends no attempt."""
 
     def __init__(self, seconds: float) -> None:
         super().__init__(seconds)

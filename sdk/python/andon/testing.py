@@ -1,17 +1,18 @@
-"""Runs a handler natively, with no host."""
+"""Runs a handler in an ordinary Python test, with no host and no WebAssembly."""
 
 import json
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from andon.context import Context, Event, Level, LogLevel, Response, Rows, SqlValue
-from andon.data import dump
+from andon.encoding import encode_json
+from andon.event_ids import format_event_id, parse_event_id
 from andon.failures import Reject
-from andon.handlers import with_data
+from andon.handlers import with_decoding
 
 
 class Run(Context):
-    """What a handler has done. Pass it to `deliver` as `after`, and its state and open alerts carry on."""
+    """A `Context` that records what a handler does, for a test to assert on."""
 
     def __init__(
         self,
@@ -20,12 +21,19 @@ class Run(Context):
         servers: Mapping[str, Callable[..., Any]],
     ) -> None:
         super().__init__(event)
-        self._settings, self._servers = settings, servers
+        self._settings = settings
+        self._stand_ins = servers
+        #: The state's values, by name.
         self.state: dict[str, Any] = {}
+        #: The timers that are set, by name. Each has `seconds` and `data`.
         self.timers: dict[str, dict[str, Any]] = {}
+        #: The names of the open alerts.
         self.open: list[str] = []
+        #: The alerts that this call raised: `level`, `name`, `text`, `to` and `data`.
         self.alerts: list[dict[str, Any]] = []
+        #: The events that this call emitted: `event`, `key`, `meta`, `data`, `delay`.
         self.emits: list[dict[str, Any]] = []
+        #: The mail that this call sent: `to`, `subject` and `text`.
         self.mails: list[dict[str, Any]] = []
         self.logs: list[str] = []
 
@@ -42,40 +50,42 @@ class Run(Context):
         self.logs.append(message)
 
     def sql(self, database: str, statement: str, *params: SqlValue) -> Rows:
-        rows: Rows = self._server("sql")(statement, *params)
+        rows: Rows = self._stand_in("sql")(statement, *params)
         return rows
 
     def redis(self, server: str, *words: str | bytes | int) -> Any:
-        return self._server("redis")(*words)
+        return self._stand_in("redis")(*words)
 
     def mail(self, to: Sequence[str], subject: str, text: str) -> None:
         self.mails.append({"to": list(to), "subject": subject, "text": text})
 
-    def _server(self, name: str) -> Callable[..., Any]:
-        if name not in self._servers:
+    def _stand_in(self, name: str) -> Callable[..., Any]:
+        if name not in self._stand_ins:
             raise AssertionError(f"the handler uses {name}: pass {name}= to deliver")
-        return self._servers[name]
+        return self._stand_ins[name]
 
-    def _keyed(self) -> dict[str, Any]:
+    def _require_key(self) -> None:
         if self.event.key is None:
             raise Reject("the plugin uses state, and the event has no key")
-        return self.state
 
     def _get(self, name: str) -> bytes | None:
-        return dump(self.state[name]) if name in self._keyed() else None
+        self._require_key()
+        return encode_json(self.state[name]) if name in self.state else None
 
-    def _set(self, name: str, value: bytes | None) -> None:
-        if value is None:
-            self._keyed().pop(name, None)
-        else:
-            self._keyed()[name] = json.loads(value)
+    def _set(self, name: str, value: bytes) -> None:
+        self._require_key()
+        self.state[name] = json.loads(value)
+
+    def _delete(self, name: str) -> None:
+        self._require_key()
+        self.state.pop(name, None)
 
     def _set_timer(self, name: str, delay_ms: int, data: bytes) -> None:
         self.timers[name] = {"seconds": delay_ms / 1000, "data": json.loads(data)}
 
     def _emit(
         self,
-        event: int,
+        event_id: int,
         key: str | None,
         meta: Mapping[str, str],
         data: bytes,
@@ -83,7 +93,7 @@ class Run(Context):
     ) -> None:
         self.emits.append(
             {
-                "event": f"{event >> 16}:{event & 0xFFFF}",
+                "event": format_event_id(event_id),
                 "key": key,
                 "meta": dict(meta),
                 "data": json.loads(data),
@@ -94,19 +104,29 @@ class Run(Context):
     def _raise(
         self, level: Level, name: str, text: str, to: list[str], data: bytes
     ) -> None:
-        alert = {"level": level, "name": name, "text": text, "to": to}
-        self.alerts.append({**alert, "data": json.loads(data)})
+        self.alerts.append(
+            {
+                "level": level,
+                "name": name,
+                "text": text,
+                "to": to,
+                "data": json.loads(data),
+            }
+        )
         if level != "notice" and name not in self.open:
             self.open.append(name)
 
     def _setting(self, name: str) -> str | None:
         value = self._settings.get(name)
-        return value if value is None or isinstance(value, str) else json.dumps(value)
+        # The host passes a string setting without quotes, and any other as JSON.
+        if value is None or isinstance(value, str):
+            return value
+        return json.dumps(value)
 
     def _http(
         self, method: str, url: str, headers: dict[str, str], body: bytes
     ) -> Response:
-        response: Response = self._server("http")(method, url, headers, body)
+        response: Response = self._stand_in("http")(method, url, headers, body)
         return response
 
 
@@ -119,14 +139,28 @@ def deliver(
     after: Run | None = None,
     **servers: Callable[..., Any],
 ) -> Run:
-    """Calls a handler once, and lets what it raises through.
+    """Calls a handler once, and returns what it did. Its exceptions are not caught.
 
-    `http=`, `sql=` and `redis=` take functions that stand in for the servers.
+    `after` is an earlier run, whose state, timers and open alerts this one starts from.
+
+    The remaining arguments are functions that stand in for servers:
+    `http(method, url, headers, body)` returns a `Response`, `sql(statement, *params)`
+    returns `Rows`, and `redis(*words)` returns the reply.
     """
-    event = Event(0x10001, "test", "", key, 0, 1, {}, dump(data))
+    event = Event(
+        event_id=parse_event_id("1:1"),
+        uid="test",
+        tenant="",
+        key=key,
+        time_ms=0,
+        attempt=1,
+        meta={},
+        data=encode_json(data),
+    )
     run = Run(event, settings or {}, servers)
     if after:
-        run.state, run.timers = dict(after.state), dict(after.timers)
+        run.state = dict(after.state)
+        run.timers = dict(after.timers)
         run.open = list(after.open)
-    with_data(handler)(run)
+    with_decoding(handler)(run)
     return run
