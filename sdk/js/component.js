@@ -1,4 +1,5 @@
-// Joins the handlers to the host. A project's component.js imports its plugin, and exports this.
+// Exports the handlers to the host. A project's own component.js imports its plugin, which registers the handlers,
+// and then re-exports `handler` from here.
 
 import * as alerts from "andon:plugin/alerts@0.1.0";
 import * as bus from "andon:plugin/bus@0.1.0";
@@ -9,9 +10,10 @@ import * as redis from "andon:plugin/redis@0.1.0";
 import * as sql from "andon:plugin/sql@0.1.0";
 import * as state from "andon:plugin/state@0.1.0";
 import * as timers from "andon:plugin/timers@0.1.0";
-import { Context, millis } from "./context.js";
+import { Context } from "./context.js";
 import { Defer, Reject, Retry } from "./failures.js";
-import { described, dispatch } from "./handlers.js";
+import { dispatch, pluginManifest } from "./handlers.js";
+import { toDelayMs } from "./values.js";
 
 const imports = { alerts, bus, host, http, mail, redis, sql, state, timers };
 
@@ -19,21 +21,25 @@ const imports = { alerts, bus, host, http, mail, redis, sql, state, timers };
  * @param {unknown} error
  * @returns {import("andon:plugin/types@0.1.0").Failure}
  */
-function failure(error) {
+function toFailure(error) {
   if (error instanceof Reject) return { tag: "reject", val: error.message };
-  if (error instanceof Defer) return { tag: "defer", val: millis(error.ms) };
+  if (error instanceof Defer) return { tag: "defer", val: toDelayMs(error.ms) };
   if (error instanceof Retry) return { tag: "retry", val: error.message };
-  return { tag: "retry", val: error instanceof Error ? `${error}\n${error.stack}`.trimEnd() : `${error}` };
+  if (error instanceof Error) return { tag: "retry", val: `${error}\n${error.stack}`.trimEnd() };
+  return { tag: "retry", val: `${error}` };
 }
 
-/** @type {typeof import("andon:plugin/handler@0.1.0")} */
+/**
+ * Implements the interface `handler` of plugin.wit.
+ * @type {typeof import("andon:plugin/handler@0.1.0")}
+ */
 export const handler = {
-  describe: () => described,
+  describe: () => pluginManifest,
   handle(event) {
     try {
       dispatch(new Context(event, imports));
     } catch (error) {
-      throw failure(error);
+      throw toFailure(error);
     }
   },
 };

@@ -1,12 +1,15 @@
-// The three ways in which a handler can fail. Nothing that a failed call did inside Andon is kept.
+// The three ways in which a handler can fail. The host discards a failed call's state, timers, emits and alerts.
 
-/** May pass later: spends an attempt. Any other exception counts as this. */
+/**
+ * The event may succeed later. It spends an attempt and follows the retry schedule.
+ * Any exception other than `Reject` and `Defer` has the same effect.
+ */
 export class Retry extends Error {}
 
-/** Will never pass: a dead letter at once. */
+/** The event can never succeed, and becomes a dead letter at once. */
 export class Reject extends Error {}
 
-/** Call again after this long, at no cost. */
+/** The event is handled again after this many milliseconds, and spends no attempt. */
 export class Defer extends Error {
   /** @param {number} ms */
   constructor(ms) {
