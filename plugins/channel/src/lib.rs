@@ -1,12 +1,21 @@
-//! What the alert channels share. A channel says how to send one [`Message`], and [`channel!`] does the rest.
+//! What the alert channels share. A channel implements [`Channel`], which says how to send one
+//! [`Message`], and [`channel!`] makes a plugin of it.
 //!
-//! An alert joins a digest. When the digest is due, at once unless there is a storm, it becomes a message
-//! with a timer of its own. So each message is retried, and at worst is a dead letter, by itself.
-//! All this happens in the lane of the alert's tenant and level, so no level waits for another.
+//! An alert reaches people in two steps:
+//!
+//! 1. [`on_alert`] adds it to a digest. The digest is due at once, unless a message went out
+//!    shortly before. Then it waits for the quiet period to end, and collects more alerts.
+//! 2. [`on_digest_due`] moves the digest's message to a timer of its own, on which [`on_send`]
+//!    sends it. So each message is retried, and at worst becomes a dead letter, by itself.
+//!
+//! The key of an alert's event is its level. Each tenant and level thus has its own digests and its
+//! own lane, and a flood of notices does not hold up an alarm.
 
 mod digest;
 mod message;
+mod response;
 mod settings;
+mod text;
 
 use andon_sdk::prelude::*;
 use base64::prelude::*;
@@ -15,19 +24,26 @@ use hmac::{Hmac, Mac};
 pub use self::{
     digest::{on_alert, on_digest_due},
     message::{Line, Message},
+    response::{KnownCode, check_code, check_status},
+    text::Escapes,
 };
 
+/// A service that delivers messages to people, such as a chat robot or a mail server.
 pub trait Channel {
-    /// The least time between two messages to one address that the service allows.
+    /// The shortest time that the service allows between two messages to one address.
     const GAP: Duration;
-    /// Whether a message reaches only its recipients. In a group chat they are only mentioned.
+
+    /// Whether a message reaches only its recipients, as mail does. If so, each set of recipients
+    /// has its own digest. In a group chat everyone reads it, and recipients are only mentioned.
     const PRIVATE: bool = false;
 
-    /// Where this tenant's messages go. An empty address means nowhere.
+    /// Returns where this tenant's messages go. If the address is empty, none are sent.
     fn address(cx: &Context) -> Result<String> {
-        cx.setting("url")?.or_reject(format_args!("the setting url is missing for the tenant {:?}", cx.tenant()))
+        let url = cx.setting("url")?;
+        url.or_reject(format_args!("the setting url is missing for the tenant {:?}", cx.tenant()))
     }
 
+    /// Sends one message. If it asks for a retry, it is later called again with the same message.
     fn send(message: &Message, address: &str, cx: &mut Context) -> Result;
 }
 
@@ -45,54 +61,32 @@ macro_rules! channel {
     };
 }
 
+/// Sends a message, or defers it if that would exceed the service's rate limit.
 pub fn on_send<C: Channel>(message: Message, cx: &mut Context) -> Result {
+    /// Keeps the rate about 5% under the service's limit.
+    const SAFETY_MARGIN: f64 = 1.05;
+
     let address = C::address(cx)?;
-    // Alarms have half of what the service allows to themselves, and a twentieth is kept spare.
-    let shares = if message.level == Level::Alarm { 2.1 } else { 4.2 };
-    cx.pace(&format!("{:?} {address}", message.level), C::GAP.mul_f64(shares))?;
+    // Each level is paced by itself, so that lesser alerts cannot use up the alarms' allowance.
+    let share_of_rate = match message.level {
+        Level::Alarm => 0.5,
+        Level::Warning | Level::Notice => 0.25,
+    };
+    let interval = C::GAP.mul_f64(SAFETY_MARGIN / share_of_rate);
+    cx.pace(&format!("{:?} {address}", message.level), interval)?;
     C::send(&message, &address, cx)
 }
 
-/// Whether a recipient is a phone number, with 11 digits as in China or with a country code, and not a user's ID.
-pub fn is_mobile(who: &str) -> bool {
-    who.starts_with('+') || (who.len() == 11 && who.bytes().all(|byte| byte.is_ascii_digit()))
+/// Returns whether a recipient is a phone number and not a user's ID. A phone number starts with a
+/// country code, or has 11 digits as in China.
+pub fn is_mobile(recipient: &str) -> bool {
+    let is_all_digits = recipient.bytes().all(|byte| byte.is_ascii_digit());
+    recipient.starts_with('+') || (recipient.len() == 11 && is_all_digits)
 }
 
-/// HMAC-SHA256, in Base64.
+/// Returns the HMAC-SHA256 of `message`, in Base64.
 pub fn sign(key: &str, message: &[u8]) -> Result<String> {
-    let mac = Hmac::<sha2::Sha256>::new_from_slice(key.as_bytes()).or_reject("the secret is no key")?;
-    Ok(BASE64_STANDARD.encode(mac.chain_update(message).finalize().into_bytes()))
-}
-
-/// Reads an answer whose result is a number in its body. 0 is success, if the status is 2xx too.
-///
-/// `meanings` has the codes that are known, each with whether it is final. A server's own words are
-/// left out of the error, since they may quote the URL.
-pub fn check_code(response: &http::Response, field: &str, meanings: &[(i64, bool, &str)]) -> Result {
-    if (300..400).contains(&response.status) {
-        return check_status(response, "");
-    }
-    let body: Value = response.json().unwrap_or_default();
-    let code = body[field].as_i64().or_else(|| body[field].as_str()?.parse().ok());
-    match (code, meanings.iter().find(|(known, ..)| Some(*known) == code)) {
-        (Some(0), _) => check_status(response, ""),
-        (_, Some((code, true, meaning))) => reject(format_args!("{field} {code}: {meaning}")),
-        (_, Some((code, false, meaning))) => retry(format_args!("{field} {code}: {meaning}")),
-        (Some(code), None) => retry(format_args!("{field} {code}")),
-        (None, None) => retry(format_args!("the server answered {} with no {field}", response.status)),
-    }
-}
-
-/// Reads an answer whose result is its status, and keeps to a `Retry-After` in seconds.
-pub fn check_status(response: &http::Response, detail: &str) -> Result {
-    let after = response.header("retry-after").and_then(|seconds| seconds.trim().parse().ok());
-    match (response.status, after) {
-        (200..300, _) => Ok(()),
-        (status @ 300..400, _) => {
-            reject(format_args!("the server answered {status}, a redirect that would lose the message: check the url"))
-        }
-        (429, Some(seconds)) => defer(Duration::from_secs(seconds)),
-        (status @ (408 | 425 | 429 | 500..), _) => retry(format_args!("the server answered {status}{detail}")),
-        (status, _) => reject(format_args!("the server answered {status}{detail}")),
-    }
+    let mut mac = Hmac::<sha2::Sha256>::new_from_slice(key.as_bytes()).or_reject("the secret is no key")?;
+    mac.update(message);
+    Ok(BASE64_STANDARD.encode(mac.finalize().into_bytes()))
 }

@@ -1,36 +1,45 @@
-//! One alert or a digest of many, and its wording. Text from events stays text, on one line.
+//! A message about one alert or a digest of many, and its wording.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use andon_sdk::prelude::*;
 
-/// What a digest keeps, however many alerts it counts.
+use crate::text::{Escapes, sanitize};
+
+// These limits bound the size of a message, however many alerts it counts.
 const MAX_LINES: usize = 20;
 const MAX_NAMES: usize = 10;
 const MAX_RECIPIENTS: usize = 100;
-/// For the first alert, which may turn out to be the only one; and for each line of a digest.
-const MAX_TEXT_BYTES: usize = 8000;
+/// The first alert may turn out to be the only one, so more of its text and data is kept.
+const MAX_FIRST_ALERT_BYTES: usize = 8000;
+/// The limit for each line of a digest.
 const MAX_LINE_BYTES: usize = 300;
 
+/// One or more alerts of one tenant and level, to be sent together.
+///
+/// It is stored in state and in timers, so a new version must still read its fields by their names.
 #[derive(Serialize, Deserialize)]
 pub struct Message {
-    /// The same on every attempt.
+    /// The same on every attempt, so it can serve as an idempotency key.
     pub id: String,
     prefix: String,
     pub tenant: String,
     pub level: Level,
-    /// Addresses from the settings.
+    /// The recipients, as the settings give their addresses.
     pub to: BTreeSet<String>,
-    /// How many alerts it tells of, and how many of those were cleared.
+    /// How many alerts the message reports.
     pub count: usize,
+    /// How many of those were cleared.
     cleared: usize,
+    /// How many alerts there are of each name, for the first few names.
     names: BTreeMap<String, usize>,
-    /// The first few of them.
+    /// The first few alerts.
     pub lines: Vec<Line>,
-    /// The first one's data, unless it is large.
+    /// The first alert's data, or null if that is too large.
     pub data: Value,
 }
 
+/// One alert within a message.
 #[derive(Serialize, Deserialize)]
 pub struct Line {
     pub plugin: String,
@@ -41,101 +50,117 @@ pub struct Line {
 }
 
 impl Message {
+    /// Creates a message with the tenant, level and data of `first`, which is still to be added.
     pub(crate) fn new(id: &str, prefix: String, first: &AlertReport) -> Self {
-        let data = Some(first.data.clone()).filter(|data| data.to_string().len() <= MAX_TEXT_BYTES).unwrap_or_default();
-        let (to, count, cleared, names, lines) = Default::default();
-        let (id, tenant, level) = (id.to_owned(), first.tenant.clone(), first.level);
-        Self { id, prefix, tenant, level, to, count, cleared, names, lines, data }
+        let data_fits = first.data.to_string().len() <= MAX_FIRST_ALERT_BYTES;
+        let data = if data_fits { first.data.clone() } else { Value::Null };
+        Self {
+            id: id.to_owned(),
+            prefix,
+            tenant: first.tenant.clone(),
+            level: first.level,
+            to: BTreeSet::new(),
+            count: 0,
+            cleared: 0,
+            names: BTreeMap::new(),
+            lines: Vec::new(),
+            data,
+        }
     }
 
-    pub(crate) fn add(&mut self, alert: AlertReport, to: BTreeSet<String>) {
-        let AlertReport { plugin, key, name, text, cleared_by, .. } = alert;
+    /// Counts an alert, and keeps as much of it as the limits allow.
+    pub(crate) fn add(&mut self, alert: AlertReport, recipients: BTreeSet<String>) {
         self.count += 1;
-        self.cleared += usize::from(cleared_by.is_some());
-        if self.to.len() < MAX_RECIPIENTS {
-            self.to.extend(to);
+        if alert.cleared_by.is_some() {
+            self.cleared += 1;
         }
-        if self.names.len() < MAX_NAMES || self.names.contains_key(&name) {
-            *self.names.entry(name.clone()).or_default() += 1;
+        if self.to.len() < MAX_RECIPIENTS {
+            self.to.extend(recipients);
+        }
+        if self.names.len() < MAX_NAMES || self.names.contains_key(&alert.name) {
+            *self.names.entry(alert.name.clone()).or_default() += 1;
         }
         if self.lines.len() < MAX_LINES {
-            let text = fit(&text, if self.lines.is_empty() { MAX_TEXT_BYTES } else { MAX_LINE_BYTES }, &[]);
-            self.lines.push(Line { plugin, key: key.unwrap_or_default(), name, text, cleared_by });
+            let max_bytes = if self.lines.is_empty() { MAX_FIRST_ALERT_BYTES } else { MAX_LINE_BYTES };
+            self.lines.push(Line {
+                plugin: alert.plugin,
+                key: alert.key.unwrap_or_default(),
+                name: alert.name,
+                text: sanitize(&alert.text, max_bytes, &[]),
+                cleared_by: alert.cleared_by,
+            });
         }
     }
 
-    /// `NOTICE`, `WARNING`, `ALARM` or `CLEARED`.
+    /// Returns `CLEARED` if all of the alerts are, and otherwise `NOTICE`, `WARNING` or `ALARM`.
     pub fn status(&self) -> String {
         if self.cleared == self.count { "CLEARED".to_owned() } else { format!("{:?}", self.level).to_uppercase() }
     }
 
-    /// Its first line. `escapes` has what to write for each character that the service would act on.
-    pub fn title(&self, max_bytes: usize, escapes: &[(char, &str)]) -> String {
-        let about = match &*self.lines {
+    /// Returns the first line: the whole alert if there is only one, and otherwise a summary.
+    pub fn title(&self, max_bytes: usize, escapes: &Escapes) -> String {
+        let status = format!("[{}]", self.status());
+        let subject = match self.lines.as_slice() {
             [only] => only.describe(),
-            _ => {
-                let names = self.names.iter().map(|(name, count)| format!("{name} ×{count}"));
-                let cleared = (self.cleared > 0).then(|| format!("{} of them cleared", self.cleared));
-                format!("{} alerts: {}", self.count, names.chain(cleared).collect::<Vec<_>>().join(", "))
-            }
+            _ => self.summary(),
         };
-        fit(&words(&[&self.prefix, &format!("[{}]", self.status()), &self.tenant, &about]), max_bytes, escapes)
+        let title = join_non_empty(&[&self.prefix, &status, &self.tenant, &subject]);
+        sanitize(&title, max_bytes, escapes)
     }
 
-    /// The title, and for a digest as many lines as fit.
-    pub fn text(&self, max_bytes: usize, escapes: &[(char, &str)]) -> String {
-        const ROOM_FOR_THE_REST: usize = 32;
+    /// Returns the title and, for a digest, a line for each of as many alerts as fit.
+    pub fn text(&self, max_bytes: usize, escapes: &Escapes) -> String {
+        /// The room to leave for the last line, "… and N more".
+        const FOOTER_BYTES: usize = 32;
+
         if self.count == 1 {
             return self.title(max_bytes, escapes);
         }
-        let (mut text, mut left) = (self.title(max_bytes / 2, escapes), self.count);
-        for line in self.lines.iter().map(|line| fit(&line.describe(), MAX_LINE_BYTES, escapes)) {
-            if text.len() + line.len() + ROOM_FOR_THE_REST > max_bytes {
+        let mut text = self.title(max_bytes / 2, escapes);
+        let mut omitted = self.count;
+        for line in &self.lines {
+            let line = sanitize(&line.describe(), MAX_LINE_BYTES, escapes);
+            if text.len() + line.len() + FOOTER_BYTES > max_bytes {
                 break;
             }
-            text.extend(["\n", &line]);
-            left -= 1;
+            text.push('\n');
+            text.push_str(&line);
+            omitted -= 1;
         }
-        if left > 0 && text.len() + ROOM_FOR_THE_REST <= max_bytes {
-            format!("{text}\n… and {left} more")
+        if omitted > 0 && text.len() + FOOTER_BYTES <= max_bytes {
+            format!("{text}\n… and {omitted} more")
         } else {
             text
         }
     }
+
+    /// For example, `3 alerts: late ×1, overheat ×2, 1 of them cleared`.
+    fn summary(&self) -> String {
+        let mut parts = Vec::new();
+        for (name, count) in &self.names {
+            parts.push(format!("{name} ×{count}"));
+        }
+        if self.cleared > 0 {
+            parts.push(format!("{} of them cleared", self.cleared));
+        }
+        format!("{} alerts: {}", self.count, parts.join(", "))
+    }
 }
 
 impl Line {
+    /// For example, `press-17 overheat: running at 212.5 °C`.
     fn describe(&self) -> String {
-        let cleared = self.cleared_by.as_ref().map(|by| format!(", cleared by {by}")).unwrap_or_default();
-        words(&[&self.key, &format!("{}{cleared}:", self.name), &self.text])
+        let label = match &self.cleared_by {
+            Some(clearer) => format!("{}, cleared by {clearer}:", self.name),
+            None => format!("{}:", self.name),
+        };
+        join_non_empty(&[&self.key, &label, &self.text])
     }
 }
 
-fn words(parts: &[&str]) -> String {
-    parts.iter().copied().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(" ")
-}
-
-/// Escapes text and puts it on one line. If it is then too long, it is cut between characters, and between escapes.
-fn fit(text: &str, max_bytes: usize, escapes: &[(char, &str)]) -> String {
-    const ELLIPSIS: &str = "…";
-    let (mut fitted, mut cut_at) = (String::new(), 0);
-    for character in text.chars() {
-        match escapes.iter().find(|(special, _)| *special == character) {
-            Some((_, escaped)) => fitted.push_str(escaped),
-            None if character.is_control() || matches!(character, '\u{2028}' | '\u{2029}') => fitted.push(' '),
-            None => fitted.push(character),
-        }
-        if fitted.len() > max_bytes {
-            return format!("{}{ELLIPSIS}", &fitted[..cut_at]);
-        } else if fitted.len() + ELLIPSIS.len() <= max_bytes {
-            cut_at = fitted.len();
-        }
-    }
-    fitted
-}
-
-#[test]
-fn text_is_cut_to_its_limit_between_characters_and_escapes() {
-    let cuts = [14, 13, 11, 10, 5].map(|max_bytes| fit("温<度\n!!!", max_bytes, &[('<', "&lt;")]));
-    assert_eq!(cuts, ["温&lt;度 !!!", "温&lt;度…", "温&lt;…", "温&lt;…", "…"]);
+/// Joins the parts that are not empty, with spaces.
+fn join_non_empty(parts: &[&str]) -> String {
+    let mut parts = parts.to_vec();
+    parts.retain(|part| !part.is_empty());
+    parts.join(" ")
 }

@@ -12,7 +12,8 @@ impl Channel for Email {
     const GAP: Duration = Duration::from_secs(1);
     const PRIVATE: bool = true;
 
-    /// Tenants differ in their recipients, and share the server.
+    /// All tenants share the mail server, and so its rate limit. One fixed address paces them
+    /// together.
     fn address(_: &Context) -> Result<String> {
         Ok("the server".to_owned())
     }
@@ -21,7 +22,8 @@ impl Channel for Email {
         if message.to.is_empty() {
             return reject(format_args!("the setting to is missing for the tenant {:?}", message.tenant));
         }
-        // A mail reader would decode `=?UTF-8?B?…?=` in a subject.
+        // A mail reader decodes `=?UTF-8?B?…?=` in a subject, so event text could hide other text
+        // in that form. The space breaks it.
         let subject = message.title(MAX_SUBJECT_BYTES, &[]).replace("=?", "= ?");
         cx.mail(&Mail { to: message.to.iter().cloned().collect(), subject, text: message.text(MAX_BYTES, &[]) })
     }

@@ -1,4 +1,5 @@
-//! Counts each machine's cycles, and warns from when a service is due until someone records it. The key is the machine.
+//! Counts each machine's cycles, and warns from when a service is due until someone records it.
+//! The key is the machine.
 
 use andon_sdk::prelude::*;
 
@@ -17,7 +18,8 @@ struct Serviced {
 
 fn on_cycled(cycled: Cycled, cx: &mut Context) -> Result {
     let cycles = cx.update("cycles", |cycles: &mut u64| *cycles += cycled.cycles)?;
-    if cycles >= cx.setting("interval")?.unwrap_or(10_000) {
+    let interval = cx.setting("interval")?.unwrap_or(10_000);
+    if cycles >= interval {
         cx.warning("service-due", format!("{cycles} cycles since the last service"));
     }
     Ok(())
@@ -34,8 +36,12 @@ handlers! { CYCLED => on_cycled, SERVICED => on_serviced }
 #[test]
 fn a_service_falls_due_and_starts_the_count_again() {
     let mut host = test::Host::new(plugin()).setting("interval", 100);
-    assert!(!host.send(CYCLED, "press-17", json!({ "cycles": 99 })).done().is_open("service-due"));
-    assert!(host.send(CYCLED, "press-17", json!({ "cycles": 1 })).is_open("service-due"));
-    assert!(!host.send(SERVICED, "press-17", json!({ "by": "night shift" })).done().is_open("service-due"));
-    assert_eq!(host.send(CYCLED, "press-17", json!({ "cycles": 5 })).state("cycles"), Some(5));
+    let run = host.send(CYCLED, "press-17", json!({ "cycles": 99 })).done();
+    assert!(!run.is_open("service-due"));
+    let run = host.send(CYCLED, "press-17", json!({ "cycles": 1 }));
+    assert!(run.is_open("service-due"));
+    let run = host.send(SERVICED, "press-17", json!({ "by": "night shift" })).done();
+    assert!(!run.is_open("service-due"));
+    let run = host.send(CYCLED, "press-17", json!({ "cycles": 5 }));
+    assert_eq!(run.state("cycles"), Some(5));
 }

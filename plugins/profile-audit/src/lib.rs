@@ -2,9 +2,13 @@
 
 use andon_sdk::prelude::*;
 
+const EVICTED: EventId = EventId::new(6, 2);
+
 fn on_evicted(profile: Value, cx: &mut Context) -> Result {
     let insert = "INSERT INTO profile_audit (user_id, at_ms, profile) VALUES (?, ?, ?)";
-    cx.sql("office").execute(insert, (cx.key(), cx.time_ms(), profile)).map(drop)
+    let office = cx.sql("office");
+    office.execute(insert, (cx.key(), cx.time_ms(), profile))?;
+    Ok(())
 }
 
-handlers! { EventId::new(6, 2) => on_evicted }
+handlers! { EVICTED => on_evicted }

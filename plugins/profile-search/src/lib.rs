@@ -2,10 +2,15 @@
 
 use andon_sdk::prelude::*;
 
+const EVICTED: EventId = EventId::new(6, 2);
+
 fn on_evicted(profile: Value, cx: &mut Context) -> Result {
     let index: String = cx.setting("index")?.ok_or("the setting index is missing")?;
-    let user: u64 = cx.key().unwrap_or_default().parse().or_reject("the key is not a user's number")?;
-    cx.http(http::Request::new("PUT", format!("{index}/{user}")).json(&profile)?)?.success().map(drop)
+    let key = cx.key().unwrap_or_default();
+    let user: u64 = key.parse().or_reject("the key is not a user's number")?;
+    let request = http::Request::new("PUT", format!("{index}/{user}")).json(&profile)?;
+    cx.http(request)?.success()?;
+    Ok(())
 }
 
-handlers! { EventId::new(6, 2) => on_evicted }
+handlers! { EVICTED => on_evicted }

@@ -11,10 +11,13 @@ struct Profile {
 }
 
 fn on_evicted(profile: Profile, cx: &mut Context) -> Result {
-    if cx.get("welcomed")? != Some(true) {
-        cx.set_timer("welcome", Duration::from_secs(cx.setting("after_seconds")?.unwrap_or(600)), &profile)?;
+    let welcomed = cx.get("welcomed")?.unwrap_or(false);
+    if welcomed {
+        return Ok(());
     }
-    Ok(())
+    // Each change replaces the timer, so the mail goes to the latest address.
+    let delay_seconds = cx.setting("after_seconds")?.unwrap_or(600);
+    cx.set_timer("welcome", Duration::from_secs(delay_seconds), &profile)
 }
 
 fn on_welcome(Profile { name, email }: Profile, cx: &mut Context) -> Result {
@@ -26,10 +29,15 @@ handlers! { EVICTED => on_evicted, Timer("welcome") => on_welcome }
 
 #[test]
 fn a_user_is_welcomed_once_at_their_latest_address() {
-    let (mut host, mut sent) = (test::Host::new(plugin()), Vec::new());
-    for (email, minutes) in [("typo@office.example", 1), ("user@office.example", 60), ("later@office.example", 60)] {
-        host.send(EVICTED, "7", json!({ "name": "user 7", "email": email })).done();
-        sent.extend(host.advance(Duration::from_mins(minutes)).iter().map(|run| run.mails()[0].to.concat()));
+    let mut host = test::Host::new(plugin());
+    let changes = [("typo@office.example", 1), ("user@office.example", 60), ("later@office.example", 60)];
+    let mut sent = Vec::new();
+    for (email, wait_minutes) in changes {
+        let profile = json!({ "name": "user 7", "email": email });
+        host.send(EVICTED, "7", profile).done();
+        for run in host.advance(Duration::from_mins(wait_minutes)) {
+            sent.extend(run.mails()[0].to.clone());
+        }
     }
     assert_eq!(sent, ["user@office.example"]);
 }

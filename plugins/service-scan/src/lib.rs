@@ -6,8 +6,9 @@ use andon_sdk::prelude::*;
 
 const SCAN: EventId = EventId::new(3, 1);
 const DUE: EventId = EventId::new(3, 2);
-const PAGE_ROWS: u32 = 1000;
-const DUE_MACHINES: &str = "SELECT code, next_service FROM machines WHERE plant = ? AND next_service <= CURRENT_DATE";
+const PAGE_ROWS: usize = 1000;
+const DUE_MACHINES: &str = "SELECT code, next_service FROM machines \
+    WHERE plant = ? AND next_service <= CURRENT_DATE";
 
 #[derive(Serialize, Deserialize)]
 struct Machine {
@@ -15,14 +16,21 @@ struct Machine {
     next_service: String,
 }
 
-/// The data is the last machine of the page before, if there was one.
+/// Scans one page of machines. `after` is the code of the last machine on the previous page, and is
+/// `None` for the first page.
 fn on_scan(after: Option<String>, cx: &mut Context) -> Result {
-    let page = format!("{DUE_MACHINES} AND code > ? ORDER BY code LIMIT {PAGE_ROWS}");
-    let due: Vec<Machine> = cx.sql("mes").query(&page, (cx.tenant(), after.unwrap_or_default()))?;
-    for machine in &due {
+    let after = after.unwrap_or_default();
+    let select = format!("{DUE_MACHINES} AND code > ? ORDER BY code LIMIT {PAGE_ROWS}");
+    let page: Vec<Machine> = cx.sql("mes").query(&select, (cx.tenant(), after))?;
+    for machine in &page {
         cx.send(Outgoing::new(DUE, machine)?.key(&machine.code));
     }
-    due.get(PAGE_ROWS as usize - 1).map_or(Ok(()), |last| cx.emit(SCAN, &last.code))
+    // A full page may not be the last. The next page is an event of its own, so that each call
+    // stays within its limits however many machines there are.
+    if let Some(last) = page.get(PAGE_ROWS - 1) {
+        cx.emit(SCAN, &last.code)?;
+    }
+    Ok(())
 }
 
 fn on_due(machine: Machine, cx: &mut Context) -> Result {
@@ -31,7 +39,9 @@ fn on_due(machine: Machine, cx: &mut Context) -> Result {
 }
 
 fn on_recheck(alert: AlertReport, cx: &mut Context) -> Result {
-    if cx.sql("mes").query::<Machine>(&format!("{DUE_MACHINES} AND code = ?"), (cx.tenant(), cx.key()))?.is_empty() {
+    let select = format!("{DUE_MACHINES} AND code = ?");
+    let still_due: Vec<Machine> = cx.sql("mes").query(&select, (cx.tenant(), cx.key()))?;
+    if still_due.is_empty() {
         cx.clear(&alert.name);
     }
     Ok(())
@@ -41,6 +51,11 @@ handlers! { SCAN => on_scan, DUE => on_due, Recheck("service-due") => on_recheck
 
 #[test]
 fn a_scan_emits_an_event_for_each_machine() {
-    let due = |_: &test::Statement| Ok(sql::Rows::of([json!({ "code": "press-17", "next_service": "2027-01-01" })]));
-    assert_eq!(test::Host::new(plugin()).sql(due).send(SCAN, "", ()).emits()[0].key.as_deref(), Some("press-17"));
+    let database = |_: &test::Statement| {
+        let machine = json!({ "code": "press-17", "next_service": "2027-01-01" });
+        Ok(sql::Rows::of([machine]))
+    };
+    let mut host = test::Host::new(plugin()).sql(database);
+    let run = host.send(SCAN, "", ());
+    assert_eq!(run.emits()[0].key.as_deref(), Some("press-17"));
 }

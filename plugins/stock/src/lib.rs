@@ -1,4 +1,5 @@
-//! Deducts stock for each order, and closes an order that is not paid in time. The key is the order.
+//! Deducts stock for each order, and closes an order that is not paid in time.
+//! The key is the order.
 
 use andon_sdk::prelude::*;
 
@@ -22,19 +23,27 @@ struct Payment {
 }
 
 fn on_created(order: Order, cx: &mut Context) -> Result {
-    let (shop, Order { order_id, sku, quantity, price }) = (cx.sql("shop"), &order);
-    shop.execute("INSERT INTO orders VALUES (?, ?, ?, ? * ?, 'new')", (*order_id, sku, *quantity, price, *quantity))?;
+    let Order { order_id, sku, quantity, price } = &order;
+    let shop = cx.sql("shop");
+
+    let insert = "INSERT INTO orders VALUES (?, ?, ?, ? * ?, 'new')";
+    shop.execute(insert, (*order_id, sku, *quantity, price, *quantity))?;
+
     let deduct = "UPDATE stock SET quantity = quantity - ? WHERE sku = ? AND quantity >= ?";
-    if shop.execute(deduct, (*quantity, sku, *quantity))? == 0 {
+    let matched_rows = shop.execute(deduct, (*quantity, sku, *quantity))?;
+    if matched_rows == 0 {
+        // The statements are one transaction, so this also rolls back the insert.
         return reject(format_args!("{sku} is out of stock"));
     }
-    cx.set_timer("unpaid", Duration::from_secs(cx.setting("pay_within_seconds")?.unwrap_or(1800)), &order)
+
+    let pay_within_seconds = cx.setting("pay_within_seconds")?.unwrap_or(1800);
+    cx.set_timer("unpaid", Duration::from_secs(pay_within_seconds), &order)
 }
 
-fn on_paid(Payment { order_id }: Payment, cx: &mut Context) -> Result {
-    if cx.sql("shop").execute("UPDATE orders SET status = 'paid' WHERE id = ? AND status <> 'closed'", (order_id,))?
-        == 0
-    {
+fn on_paid(payment: Payment, cx: &mut Context) -> Result {
+    let mark_paid = "UPDATE orders SET status = 'paid' WHERE id = ? AND status <> 'closed'";
+    let matched_rows = cx.sql("shop").execute(mark_paid, (payment.order_id,))?;
+    if matched_rows == 0 {
         return reject("the order is closed or unknown, so the payment must be refunded");
     }
     cx.cancel_timer("unpaid");
@@ -43,8 +52,10 @@ fn on_paid(Payment { order_id }: Payment, cx: &mut Context) -> Result {
 
 fn on_unpaid(order: Order, cx: &mut Context) -> Result {
     let shop = cx.sql("shop");
-    shop.execute("UPDATE orders SET status = 'closed' WHERE id = ?", (order.order_id,))?;
-    shop.execute("UPDATE stock SET quantity = quantity + ? WHERE sku = ?", (order.quantity, &order.sku))?;
+    let close = "UPDATE orders SET status = 'closed' WHERE id = ?";
+    shop.execute(close, (order.order_id,))?;
+    let restock = "UPDATE stock SET quantity = quantity + ? WHERE sku = ?";
+    shop.execute(restock, (order.quantity, &order.sku))?;
     cx.emit(CLOSED, &order)
 }
 
@@ -54,29 +65,37 @@ handlers! { CREATED => on_created, PAID => on_paid, Timer("unpaid") => on_unpaid
 mod tests {
     use super::*;
 
-    fn order(in_stock: bool) -> (test::Host, test::Run) {
-        let answer = move |statement: &test::Statement| {
-            Ok(sql::Rows::affected((in_stock || !statement.text.contains("stock")).into()))
+    fn shop(in_stock: bool) -> test::Host {
+        let database = move |statement: &test::Statement| {
+            let matches_a_row = in_stock || !statement.text.contains("stock");
+            Ok(sql::Rows::affected(matches_a_row.into()))
         };
-        let mut host = test::Host::new(plugin()).sql(answer);
-        let run = host.send(CREATED, "7", json!({ "orderId": 7, "sku": "nut", "quantity": 3, "price": "0.10" }));
-        (host, run)
+        test::Host::new(plugin()).sql(database)
+    }
+
+    fn place_order(host: &mut test::Host) -> test::Run {
+        let order = json!({ "orderId": 7, "sku": "nut", "quantity": 3, "price": "0.10" });
+        host.send(CREATED, "7", order)
     }
 
     #[test]
     fn an_unpaid_order_is_closed_and_a_paid_one_never_is() {
-        let (mut host, created) = order(true);
+        let mut host = shop(true);
+        let created = place_order(&mut host);
         assert_eq!(created.statements()[0].params[3], sql::Value::Decimal("0.10".into()));
-        assert_eq!(host.advance(Duration::from_hours(1))[0].emits()[0].id, CLOSED);
+        let timers = host.advance(Duration::from_hours(1));
+        assert_eq!(timers[0].emits()[0].id, CLOSED);
 
-        let (mut host, _) = order(true);
+        let mut host = shop(true);
+        place_order(&mut host).done();
         host.send(PAID, "7", json!({ "orderId": 7 })).done();
         assert!(host.advance(Duration::from_hours(1)).is_empty());
     }
 
     #[test]
     fn an_order_for_what_is_out_of_stock_leaves_no_row() {
-        let (_, run) = order(false);
-        assert_eq!((run.rejection(), run.statements()), (Some("nut is out of stock"), &[][..]));
+        let run = place_order(&mut shop(false));
+        assert_eq!(run.rejection(), Some("nut is out of stock"));
+        assert!(run.statements().is_empty());
     }
 }

@@ -1,4 +1,5 @@
-//! Follows a work order from its release to its last piece, and says when it is late. The key is the order.
+//! Follows a work order from its release to its last piece, and warns when it is late.
+//! The key is the order.
 
 use andon_sdk::prelude::*;
 
@@ -26,26 +27,44 @@ struct Progress {
     made: u64,
 }
 
+impl Progress {
+    fn is_complete(&self) -> bool {
+        self.made >= self.quantity
+    }
+}
+
 fn on_released(order: Released, cx: &mut Context) -> Result {
-    // An order that is released again has been amended, and keeps what was made.
-    let made = cx.get("progress")?.map_or(0, |progress: Progress| progress.made);
+    // An order that is released again has been amended, and keeps the pieces already made.
+    let previous: Option<Progress> = cx.get("progress")?;
+    let progress = Progress { quantity: order.quantity, made: previous.map_or(0, |previous| previous.made) };
     cx.set_timer("due", Duration::from_mins(order.due_in_minutes.into()), &())?;
-    save(Progress { quantity: order.quantity, made }, false, cx)
+    if progress.is_complete() {
+        complete(&progress, cx);
+    }
+    cx.set("progress", &progress)
 }
 
 fn on_pieces_made(pieces: PiecesMade, cx: &mut Context) -> Result {
-    let before: Progress = cx.get("progress")?.or_reject("the order has not been released")?;
-    cx.send(Outgoing::new(MACHINE_CYCLED, &json!({ "cycles": pieces.good + pieces.scrap }))?.key(pieces.machine));
-    save(Progress { made: before.made + pieces.good, ..before }, before.made >= before.quantity, cx)
-}
+    let mut progress: Progress = cx.get("progress")?.or_reject("the order has not been released")?;
 
-fn save(progress: Progress, was_complete: bool, cx: &mut Context) -> Result {
-    if progress.made >= progress.quantity && !was_complete {
-        cx.cancel_timer("due");
-        cx.clear("late");
-        cx.notice("complete", format!("{} of {} pieces made", progress.made, progress.quantity));
+    // The machine's wear is counted under the machine's key, so it takes an event of its own.
+    let cycled = json!({ "cycles": pieces.good + pieces.scrap });
+    cx.send(Outgoing::new(MACHINE_CYCLED, &cycled)?.key(pieces.machine));
+
+    let was_complete = progress.is_complete();
+    progress.made += pieces.good;
+    if progress.is_complete() && !was_complete {
+        complete(&progress, cx);
     }
     cx.set("progress", &progress)
+}
+
+/// Announces that the order is complete, and stops watching its due time.
+fn complete(progress: &Progress, cx: &mut Context) {
+    let Progress { quantity, made } = progress;
+    cx.cancel_timer("due");
+    cx.clear("late");
+    cx.notice("complete", format!("{made} of {quantity} pieces made"));
 }
 
 fn on_due((): (), cx: &mut Context) -> Result {
@@ -66,20 +85,25 @@ mod tests {
 
     fn released() -> test::Host {
         let mut host = test::Host::new(plugin());
-        host.send(RELEASED, "wo-1", json!({ "quantity": 100, "due_in_minutes": 60 })).done();
+        let order = json!({ "quantity": 100, "due_in_minutes": 60 });
+        host.send(RELEASED, "wo-1", order).done();
         host
     }
 
     fn make(host: &mut test::Host, key: &str, good: u64) -> test::Run {
-        host.send(PIECES_MADE, key, json!({ "machine": "press-17", "good": good, "scrap": 2 }))
+        let pieces = json!({ "machine": "press-17", "good": good, "scrap": 2 });
+        host.send(PIECES_MADE, key, pieces)
     }
 
     #[test]
     fn an_order_finished_in_time_is_announced_once_and_is_never_late() {
         let mut host = released();
-        assert!(make(&mut host, "wo-1", 60).done().alerts().is_empty());
-        assert_eq!(make(&mut host, "wo-1", 40).alerts()[0].text, "100 of 100 pieces made");
-        assert!(make(&mut host, "wo-1", 1).done().alerts().is_empty());
+        let run = make(&mut host, "wo-1", 60).done();
+        assert!(run.alerts().is_empty());
+        let run = make(&mut host, "wo-1", 40);
+        assert_eq!(run.alerts()[0].text, "100 of 100 pieces made");
+        let run = make(&mut host, "wo-1", 1).done();
+        assert!(run.alerts().is_empty());
         assert!(host.advance(Duration::from_hours(2)).is_empty());
     }
 
@@ -87,19 +111,24 @@ mod tests {
     fn a_late_order_warns_until_it_is_finished() {
         let mut host = released();
         make(&mut host, "wo-1", 60).done();
-        assert_eq!(host.advance(Duration::from_hours(1))[0].alerts()[0].text, "due now, with 60 of 100 pieces made");
-        assert!(make(&mut host, "wo-1", 39).is_open("late"));
-        assert!(!make(&mut host, "wo-1", 1).is_open("late"));
+        let timers = host.advance(Duration::from_hours(1));
+        assert_eq!(timers[0].alerts()[0].text, "due now, with 60 of 100 pieces made");
+        let run = make(&mut host, "wo-1", 39);
+        assert!(run.is_open("late"));
+        let run = make(&mut host, "wo-1", 1);
+        assert!(!run.is_open("late"));
     }
 
     #[test]
     fn scrap_wears_the_machine_too() {
         let run = make(&mut released(), "wo-1", 10);
-        assert_eq!(run.emits(), [Outgoing::new(MACHINE_CYCLED, &json!({ "cycles": 12 })).unwrap().key("press-17")]);
+        let cycled = Outgoing::new(MACHINE_CYCLED, &json!({ "cycles": 12 })).unwrap();
+        assert_eq!(run.emits(), [cycled.key("press-17")]);
     }
 
     #[test]
     fn pieces_for_an_unknown_order_are_rejected() {
-        assert_eq!(make(&mut released(), "wo-2", 1).rejection(), Some("the order has not been released"));
+        let run = make(&mut released(), "wo-2", 1);
+        assert_eq!(run.rejection(), Some("the order has not been released"));
     }
 }
