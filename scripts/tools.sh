@@ -158,6 +158,6 @@ prepare_rig() {
     ANDON_TEST_BROWSER=${ANDON_TEST_BROWSER:-$(browser)}
     ANDON_TEST_PROMTOOL=$(promtool_folder)
     ANDON_TEST_FAKETIME=$(faketime_library)
-    build_plugins "$ANDON_TEST_PLUGINS" plugins/*/ tests/guests/*/
+    build_plugins "$ANDON_TEST_PLUGINS" plugins/{channels,examples}/*/ tests/guests/*/
     cargo build --workspace --locked --bins --profile "${1/debug/dev}"
 }

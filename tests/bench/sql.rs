@@ -20,7 +20,7 @@ const CONCURRENCY: usize = 16;
 /// A new database, a queue full of orders, and the stopped host that consumes it.
 async fn shop(server: &SqlServer) -> (Db, Amqp, Rig) {
     let (db, amqp) = (server.database().await, Amqp::shared().await);
-    db.run(&read_source("plugins/stock/schema.sql")).await;
+    db.run(&read_source("plugins/examples/stock/schema.sql")).await;
     let skus: Vec<_> = (0..SKUS).map(|sku| format!("('s{sku}', {ORDERS})")).collect();
     db.run(&format!("INSERT INTO stock VALUES {}", skus.join(","))).await;
     let setup = Rig::setup().config(&amqp.config(&amqp.url, "consume = [\"orders\"]")).config(&db.config("shop", ""));

@@ -6,14 +6,14 @@ use rig::*;
 
 #[tokio::test]
 async fn the_sample_shift_raises_and_clears_the_right_alerts() {
-    let config = fs::read_to_string(repository().join("plugins/andon.toml")).unwrap();
+    let config = fs::read_to_string(repository().join("plugins/examples/andon.toml")).unwrap();
     let examples = ["overheat", "work-order", "quality", "maintenance"];
     let rig = examples
         .iter()
         .fold(Rig::setup().config(&config), |setup, name| setup.file(name, wasm::built(name)))
         .start()
         .await;
-    let shift = repository().join("plugins/shift.jsonl");
+    let shift = repository().join("plugins/examples/shift.jsonl");
     rig.cli(&["send", "--file", shift.to_str().unwrap()]).await.ok();
 
     let alerts = async |status| {

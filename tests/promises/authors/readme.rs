@@ -77,7 +77,7 @@ async fn in_javascript() {
 #[test]
 fn the_manual_shows_the_real_plugin_in_each_language() {
     for (page, language, source) in [
-        ("README.md", "rust", "plugins/overheat/src/lib.rs"),
+        ("README.md", "rust", "plugins/examples/overheat/src/lib.rs"),
         ("docs/python-and-javascript.md", "python", "host/kit/python/plugin.py"),
         ("docs/python-and-javascript.md", "js", "host/kit/js/plugin.js"),
     ] {

@@ -54,7 +54,7 @@ async fn a_dead_letter_can_be_piped_in_even_that_of_a_timer() {
 #[tokio::test]
 async fn sql_runs_and_is_rolled_back() {
     let db = SqlServer::postgres().database().await;
-    db.run(&read_source("plugins/stock/schema.sql")).await;
+    db.run(&read_source("plugins/examples/stock/schema.sql")).await;
     db.run("INSERT INTO stock VALUES ('bolt', 5)").await;
     let rig = Rig::setup().config(&db.config("shop", "")).plugin("stock", "stock", "allow_sql = \"shop\"").lay_out();
     let data = json!({ "orderId": 1, "sku": "bolt", "quantity": 2, "price": "1.50" });

@@ -10,10 +10,10 @@ async fn stock_is_exact_through_duplicates_and_twenty_kills(db: Db) {
     const ORDERS: u64 = 2000;
     let amqp = Amqp::shared().await;
     amqp.listen("closed", "shop", "order.closed").await;
-    db.run(&read_source("plugins/stock/schema.sql")).await;
+    db.run(&read_source("plugins/examples/stock/schema.sql")).await;
     let skus: Vec<_> = (0..10).map(|sku| format!("('s{sku}', 100000)")).collect();
     db.run(&format!("INSERT INTO stock VALUES {}", skus.join(","))).await;
-    let config = read_source("plugins/stock/andon.toml")
+    let config = read_source("plugins/examples/stock/andon.toml")
         .replace("1800", "8")
         .replace("e = \"shop", &format!("e = \"{}", amqp.queue("shop")));
     let broker = format!("broker = {{ url = {:?}, queue_prefix = {:?} }}", amqp.url, amqp.prefix);
@@ -75,8 +75,9 @@ async fn a_profile_change_reaches_cache_index_audit_and_mail_and_a_hung_index_de
         index.local_addr().unwrap(),
         mailpit.port
     );
-    let setup =
-        Rig::setup().under(&variables).config(&read_source("plugins/profile-cache/andon.toml").replace("600", "1"));
+    let setup = Rig::setup()
+        .under(&variables)
+        .config(&read_source("plugins/examples/profile-cache/andon.toml").replace("600", "1"));
     let names = ["profile-cache", "profile-search", "profile-audit", "profile-welcome"];
     let rig = names.iter().fold(setup, |setup, name| setup.file(name, wasm::built(name))).start().await;
 
@@ -108,8 +109,9 @@ async fn a_scan_opens_an_alert_for_each_machine_that_is_due_and_a_recheck_clears
          INSERT INTO machines VALUES ('plant-2', 'm1', '2020-02-02'), ('plant-2', 'm2', '2999-01-01'), ('plant-3', 'm1', '2020-01-01')",
     )
     .await;
-    let config =
-        read_source("plugins/service-scan/andon.toml").replace("0 6 * * *", "*/3 * * * * *").replace("*/5 ", "*/3 * ");
+    let config = read_source("plugins/examples/service-scan/andon.toml")
+        .replace("0 6 * * *", "*/3 * * * * *")
+        .replace("*/5 ", "*/3 * ");
     let setup = Rig::setup().under(&format!("export MES_DATABASE={}", db.url)).config(&config);
     let rig = setup.file("service-scan", wasm::built("service-scan")).start().await;
 

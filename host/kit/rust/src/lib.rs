@@ -1,1 +1,1 @@
-../../../../plugins/overheat/src/lib.rs
+../../../../plugins/examples/overheat/src/lib.rs
