@@ -39,7 +39,10 @@ impl Now {
     pub fn read() -> Self {
         let offset_us = OFFSET_US.load(Relaxed);
         let steady_us = steady_us();
-        Self { wall_ms: (steady_us + offset_us).div_euclid(1000), steady_ms: steady_us / 1000 }
+        Self {
+            wall_ms: (steady_us + offset_us).div_euclid(1000),
+            steady_ms: steady_us / 1000,
+        }
     }
 }
 

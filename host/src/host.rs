@@ -63,13 +63,23 @@ pub async fn run(source: Source, take_over: bool) -> Result<()> {
     let config_file = ConfigFile::open(source)?;
     let config = config_file.current();
     let name = format!("{}/{}", hostname::get()?.display(), config.listen);
-    let Some(opened) = stopping.run_until_cancelled(Store::open(&config, &name)).await else { return Ok(()) };
+    let Some(opened) = stopping
+        .run_until_cancelled(Store::open(&config, &name))
+        .await
+    else {
+        return Ok(());
+    };
     let (store, writer) = opened?;
-    let listener =
-        TcpListener::bind(config.listen).await.with_context(|| format!("cannot listen on {}", config.listen))?;
+    let listener = TcpListener::bind(config.listen)
+        .await
+        .with_context(|| format!("cannot listen on {}", config.listen))?;
 
     let pipeline = Pipeline::start(store.clone(), writer, config_file.subscribe())?;
-    spans::export(&config.telemetry, &config.service, pipeline.stalls().watch("exporting spans"))?;
+    spans::export(
+        &config.telemetry,
+        &config.service,
+        pipeline.stalls().watch("exporting spans"),
+    )?;
     let sandbox = Sandbox::new(config.limits.memory.0 as usize, config.cache_folder())?;
     let host = Arc::new(Host {
         config: config_file.subscribe(),
@@ -81,12 +91,23 @@ pub async fn run(source: Source, take_over: bool) -> Result<()> {
         stopping,
     });
     tracing::info!("listening on http://{}", listener.local_addr()?);
-    let serving = host.serve(config_file, tokio::spawn(api::serve(listener, host.clone())));
-    let Some(store) = store.shared() else { return serving.await };
+    let serving = host.serve(
+        config_file,
+        tokio::spawn(api::serve(listener, host.clone())),
+    );
+    let Some(store) = store.shared() else {
+        return serving.await;
+    };
 
     let among_others = host.clone();
     tokio::spawn(async move {
-        OptionFuture::from(among_others.cluster.as_ref().map(|cluster| cluster.run(&among_others))).await
+        OptionFuture::from(
+            among_others
+                .cluster
+                .as_ref()
+                .map(|cluster| cluster.run(&among_others)),
+        )
+        .await
     });
     match store.fenced.run_until_cancelled(serving).await {
         Some(served) => served,
@@ -98,11 +119,18 @@ pub async fn run(source: Source, take_over: bool) -> Result<()> {
 impl Host {
     async fn serve(&self, config_file: ConfigFile, api: JoinHandle<()>) -> Result<()> {
         let mut links = JoinSet::new();
-        if let Some(started) = self.stopping.run_until_cancelled(self.plugins.start(config_file)).await {
+        if let Some(started) = self
+            .stopping
+            .run_until_cancelled(self.plugins.start(config_file))
+            .await
+        {
             started?;
             self.loaded.cancel();
             self.pipeline.set_intake_up(self.broker.is_none());
-            self.stopping.run_until_cancelled(self.work(&mut links)).await.transpose()?;
+            self.stopping
+                .run_until_cancelled(self.work(&mut links))
+                .await
+                .transpose()?;
         }
 
         tracing::info!("stopping: what is in flight is finished or parked");
@@ -113,12 +141,18 @@ impl Host {
             tokio::join!(halt, links.join_all());
             self.pipeline.submit(Batch::default()).await?;
             // Callers may still be waiting on events that only another host can now run.
-            OptionFuture::from(self.pipeline.store.shared().map(|store| store.hold(0))).await.transpose()
+            OptionFuture::from(self.pipeline.store.shared().map(|store| store.hold(0)))
+                .await
+                .transpose()
         };
         let _ = timeout(STOP_WITHIN, async { tokio::join!(hand_over, api) }).await;
         let last_commit = timeout(STOP_WITHIN, self.pipeline.submit(Batch::default())).await;
-        last_commit.context("the last commit could not be written; none of its events was acknowledged")??;
-        OptionFuture::from(self.pipeline.store.shared().map(|store| store.leave())).await.transpose()?;
+        last_commit.context(
+            "the last commit could not be written; none of its events was acknowledged",
+        )??;
+        OptionFuture::from(self.pipeline.store.shared().map(|store| store.leave()))
+            .await
+            .transpose()?;
         if let Err(error) = self.pipeline.close_store().await {
             tracing::warn!(
                 "the store is not closed as one file: {error:#}. Nothing is lost, but copy its whole folder"
@@ -131,13 +165,20 @@ impl Host {
     /// Runs until it is dropped. Whenever the host's partitions change, its duties begin anew.
     async fn work(&self, links: &mut JoinSet<()>) -> Result<()> {
         if let Some(cluster) = &self.cluster {
-            cluster.rebalance(self, cluster.until_due().await, async {}).await?;
+            cluster
+                .rebalance(self, cluster.until_due().await, async {})
+                .await?;
         }
-        tracing::info!("ready; plugins are loaded from {}", self.config().plugins_dir.display());
+        tracing::info!(
+            "ready; plugins are loaded from {}",
+            self.config().plugins_dir.display()
+        );
         loop {
             let term = self.stopping.child_token();
             links.extend(self.broker.clone().map(|broker| broker.run(term.clone())));
-            let Some(cluster) = &self.cluster else { return self.duties().await };
+            let Some(cluster) = &self.cluster else {
+                return self.duties().await;
+            };
             let share = tokio::select! {
                 ended = self.duties() => return ended,
                 share = cluster.until_due() => share,
@@ -157,7 +198,8 @@ impl Host {
         let mut timer_hold = TimerHold::new();
         let update_routes = async || self.plugins.follow_other_hosts().await;
         tokio::join!(
-            self.pipeline.run_scheduler(|| timer_hold.held_plugins(self), update_routes),
+            self.pipeline
+                .run_scheduler(|| timer_hold.held_plugins(self), update_routes),
             self.pipeline.run_inbox(update_routes),
             schedules::run(self),
             troubles::run(self),
@@ -173,9 +215,16 @@ impl Host {
         let mut stall = self.pipeline.stalls().watch("the outbox");
         let mut outbox = self.pipeline.outbox();
         while self.broker.is_none() {
-            let destinations = self.pipeline.store.blocking(|store| store.destinations()).await;
+            let destinations = self
+                .pipeline
+                .store
+                .blocking(|store| store.destinations())
+                .await;
             stall.check(destinations.and_then(|destinations| {
-                ensure!(destinations.is_empty(), "it holds events for RabbitMQ, and the config has no [broker]");
+                ensure!(
+                    destinations.is_empty(),
+                    "it holds events for RabbitMQ, and the config has no [broker]"
+                );
                 Ok(())
             }));
             let _ = timeout(CHECK_OUTBOX_EVERY, outbox.changed()).await;
@@ -185,14 +234,22 @@ impl Host {
 
 /// All that a host has in memory rests on its lease, so one that has lost it becomes a new process.
 fn start_afresh() -> Result<()> {
-    tracing::error!("the other hosts have given this one up, and nothing more of its work counts; starting afresh");
+    tracing::error!(
+        "the other hosts have given this one up, and nothing more of its work counts; starting afresh"
+    );
     let mut arguments = std::env::args_os();
-    Err(Command::new(arguments.next().unwrap_or_default()).args(arguments).exec()).context("cannot start afresh")
+    Err(Command::new(arguments.next().unwrap_or_default())
+        .args(arguments)
+        .exec())
+    .context("cannot start afresh")
 }
 
 /// A second signal ends the process at once, which loses nothing either.
 fn stop_on_signal() -> Result<CancellationToken> {
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let (mut terminate, mut interrupt) = (
+        signal(SignalKind::terminate())?,
+        signal(SignalKind::interrupt())?,
+    );
     // A write past `ulimit -f` should fail like one to a full disk, and not kill the host.
     let _ignored = signal(SignalKind::from_raw(rustix::process::Signal::XFSZ.as_raw()))?;
     let stopping = CancellationToken::new();

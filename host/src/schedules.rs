@@ -32,11 +32,21 @@ pub async fn run(host: &Host) {
         let (config, mut nap_ms) = (host.config(), LONGEST_NAP_MS);
         stalls.retain(|name, _| config.schedules.contains_key(name));
         if *host.pipeline.gate().borrow() == Gate::Open {
-            for (name, schedule) in config.schedules.iter().filter(|(name, _)| host.pipeline.store.holds(name)) {
+            for (name, schedule) in config
+                .schedules
+                .iter()
+                .filter(|(name, _)| host.pipeline.store.holds(name))
+            {
                 let watch = || host.pipeline.stalls().watch(format!("the schedule {name}"));
                 let stall = stalls.entry(name.clone()).or_insert_with(watch);
-                if let Some(mark) = stall.check(tick(host, name, schedule, marks.remove(name)).await) {
-                    nap_ms = nap_ms.min(schedule.next_after(mark.1).map_or(nap_ms, |next_ms| next_ms - now_ms()));
+                if let Some(mark) =
+                    stall.check(tick(host, name, schedule, marks.remove(name)).await)
+                {
+                    nap_ms = nap_ms.min(
+                        schedule
+                            .next_after(mark.1)
+                            .map_or(nap_ms, |next_ms| next_ms - now_ms()),
+                    );
                     marks.insert(name.clone(), mark);
                 }
             }
@@ -53,7 +63,9 @@ async fn tick(host: &Host, name: &Name, schedule: &Schedule, known: Option<Mark>
     };
     // A schedule that is new, has new times, or last ticked under a wrong clock has missed nothing. Should it come to
     // a tick that it has sent before, that has the same uid, and is dropped as a duplicate.
-    let tick_ms = match mark.filter(|(when, last_ms)| *when == schedule.when && *last_ms <= now_ms + MOST_AHEAD_MS) {
+    let tick_ms = match mark
+        .filter(|(when, last_ms)| *when == schedule.when && *last_ms <= now_ms + MOST_AHEAD_MS)
+    {
         None => None,
         Some(mark) => match schedule.latest(mark.1, now_ms) {
             None => return Ok(mark),
@@ -63,13 +75,31 @@ async fn tick(host: &Host, name: &Name, schedule: &Schedule, known: Option<Mark>
 
     let mark = (schedule.when.clone(), tick_ms.unwrap_or(now_ms));
     let mut batch = Batch::from(vec![Change::remember(cell, &mark)?]);
-    for (time_ms, tenant) in
-        tick_ms.into_iter().flat_map(|tick_ms| schedule.tenants.iter().map(move |tenant| (tick_ms, tenant)))
+    for (time_ms, tenant) in tick_ms
+        .into_iter()
+        .flat_map(|tick_ms| schedule.tenants.iter().map(move |tenant| (tick_ms, tenant)))
     {
-        let event = Event::new(schedule.event, tenant.clone(), schedule.key.clone(), schedule.data.clone());
+        let event = Event::new(
+            schedule.event,
+            tenant.clone(),
+            schedule.key.clone(),
+            schedule.data.clone(),
+        );
         let uid = format!("{name}@{}/{}", rfc3339(time_ms), host.config().service).into();
-        let decoded = Decoded { event: Event { uid, time_ms, ..event }, deliver_at_ms: None, anonymous: false };
-        batch.arrivals.push(Arrival::from_outside(decoded, Source::Host, Route::ByModule));
+        let decoded = Decoded {
+            event: Event {
+                uid,
+                time_ms,
+                ..event
+            },
+            deliver_at_ms: None,
+            anonymous: false,
+        };
+        batch.arrivals.push(Arrival::from_outside(
+            decoded,
+            Source::Host,
+            Route::ByModule,
+        ));
     }
     host.pipeline.submit(batch).await?;
     Ok(mark)

@@ -54,7 +54,11 @@ impl Span {
     pub fn begin(event: &Event) -> Option<Self> {
         let given = event.trace_parent();
         let Some(exporter) = EXPORTER.get() else {
-            return given.map(|context| Self { context, parent: None, began: SystemTime::UNIX_EPOCH });
+            return given.map(|context| Self {
+                context,
+                parent: None,
+                began: SystemTime::UNIX_EPOCH,
+            });
         };
         let context = given.or_else(|| {
             // From the event, so that all its plugins and attempts come to one trace.
@@ -66,26 +70,47 @@ impl Span {
                 sampled: true,
             })
         })?;
-        let span = if context.sampled { fastrand::u64(1..) } else { context.span };
+        let span = if context.sampled {
+            fastrand::u64(1..)
+        } else {
+            context.span
+        };
         let parent = given.map(|given| given.span);
-        Some(Self { context: TraceParent { span, ..context }, parent, began: SystemTime::now() })
+        Some(Self {
+            context: TraceParent { span, ..context },
+            parent,
+            began: SystemTime::now(),
+        })
     }
 
     pub fn end(self, plugin: &Name, event: &Arc<Event>, attempt: u32, error: Option<&str>) {
         if let Some(exporter) = EXPORTER.get().filter(|_| self.context.sampled)
             && let Ok(room) = exporter.spans.try_reserve()
         {
-            let names =
-                [plugin.clone(), event.uid.clone(), event.tenant.clone(), event.key.clone().unwrap_or_default()];
+            let names = [
+                plugin.clone(),
+                event.uid.clone(),
+                event.tenant.clone(),
+                event.key.clone().unwrap_or_default(),
+            ];
             let error = error.map(|error| format!("{error:.500}"));
-            room.send(Ended { span: self, at: SystemTime::now(), id: event.id, attempt, names, error });
+            room.send(Ended {
+                span: self,
+                at: SystemTime::now(),
+                id: event.id,
+                attempt,
+                names,
+                error,
+            });
         }
     }
 }
 
 /// Does nothing unless the config names a collector.
 pub fn export(telemetry: &Telemetry, service: &str, mut stall: StallWatch) -> Result<()> {
-    let Some(url) = telemetry.traces_url()? else { return Ok(()) };
+    let Some(url) = telemetry.traces_url()? else {
+        return Ok(());
+    };
     // Any other redirect turns the POST into a GET, whose answer would pass for the collector's.
     let redirects = redirect::Policy::custom(|attempt| match attempt.status() {
         StatusCode::TEMPORARY_REDIRECT | StatusCode::PERMANENT_REDIRECT => {
@@ -100,7 +125,10 @@ pub fn export(telemetry: &Telemetry, service: &str, mut stall: StallWatch) -> Re
         .timeout(ANSWER_WITHIN)
         .build()?;
     let (spans, mut ended) = mpsc::channel(QUEUED_SPANS);
-    EXPORTER.get_or_init(|| Exporter { sample: telemetry.sample, spans });
+    EXPORTER.get_or_init(|| Exporter {
+        sample: telemetry.sample,
+        spans,
+    });
 
     let resource = json!({ "attributes": [text("service.name", service)] });
     let scope = json!({ "name": "andon", "version": env!("CARGO_PKG_VERSION") });
@@ -110,7 +138,9 @@ pub fn export(telemetry: &Telemetry, service: &str, mut stall: StallWatch) -> Re
             let spans: Vec<_> = batch.drain(..).map(Ended::into_json).collect();
             let body = json!({ "resourceSpans": [{ "resource": resource, "scopeSpans": [{ "scope": scope, "spans": spans }] }] });
             let sent = post(&client, &url, &body).await;
-            stall.check(sent.map_err(|error| anyhow!("the collector did not take spans: {error:#}; they are dropped")));
+            stall.check(sent.map_err(|error| {
+                anyhow!("the collector did not take spans: {error:#}; they are dropped")
+            }));
             if ended.len() < SPANS_A_REQUEST {
                 tokio::time::sleep(GATHER_FOR).await;
             }
@@ -121,8 +151,17 @@ pub fn export(telemetry: &Telemetry, service: &str, mut stall: StallWatch) -> Re
 
 /// The URL may hold a key, so no error gives it.
 async fn post(client: &Client, url: &Url, body: &Value) -> Result<()> {
-    let response = client.post(url.clone()).json(body).send().await.map_err(reqwest::Error::without_url)?;
-    ensure!(response.status().is_success(), "it answered {}", response.status());
+    let response = client
+        .post(url.clone())
+        .json(body)
+        .send()
+        .await
+        .map_err(reqwest::Error::without_url)?;
+    ensure!(
+        response.status().is_success(),
+        "it answered {}",
+        response.status()
+    );
     Ok(())
 }
 
@@ -134,10 +173,25 @@ impl Ended {
     fn into_json(self) -> Value {
         const CONSUMER: u8 = 5;
         const FAILED: u8 = 2;
-        let Self { span: Span { context, parent, began }, at, id, attempt, names: [plugin, uid, tenant, key], error } =
-            self;
-        let nanos =
-            |time: SystemTime| time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_nanos().to_string();
+        let Self {
+            span:
+                Span {
+                    context,
+                    parent,
+                    began,
+                },
+            at,
+            id,
+            attempt,
+            names: [plugin, uid, tenant, key],
+            error,
+        } = self;
+        let nanos = |time: SystemTime| {
+            time.duration_since(SystemTime::UNIX_EPOCH)
+                .unwrap_or_default()
+                .as_nanos()
+                .to_string()
+        };
         json!({
             "traceId": context.trace_id(),
             "spanId": format!("{:016x}", context.span),

@@ -33,12 +33,19 @@ pub struct Stalls {
 
 impl Stalls {
     pub fn of_host(host: Option<String>) -> Self {
-        Self { host, current: Arc::default() }
+        Self {
+            host,
+            current: Arc::default(),
+        }
     }
 
     /// `what` names the work, as in "the schedule shift". No two watches may have the same name.
     pub fn watch(&self, what: impl Into<String>) -> StallWatch {
-        StallWatch { stalls: self.clone(), what: what.into(), is_stalled: false }
+        StallWatch {
+            stalls: self.clone(),
+            what: what.into(),
+            is_stalled: false,
+        }
     }
 
     pub fn all(&self) -> Vec<Stall> {
@@ -47,7 +54,10 @@ impl Stalls {
 
     /// Why this work has stopped, if it has.
     pub fn reason(&self, what: &str) -> Option<String> {
-        self.current.lock().get(what).map(|stall| stall.reason.clone())
+        self.current
+            .lock()
+            .get(what)
+            .map(|stall| stall.reason.clone())
     }
 }
 

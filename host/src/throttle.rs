@@ -11,7 +11,12 @@ pub struct Throttle {
 
 impl Throttle {
     pub fn new(lines: u32, per: Duration) -> Self {
-        Self { lines, per, since: Instant::now(), seen: 0 }
+        Self {
+            lines,
+            per,
+            since: Instant::now(),
+            seen: 0,
+        }
     }
 
     /// Whether one more line may be logged now.

@@ -35,12 +35,17 @@ struct Reading {
 
 impl TimerHold {
     pub fn new() -> Self {
-        Self { began: Instant::now(), queues: BTreeMap::new() }
+        Self {
+            began: Instant::now(),
+            queues: BTreeMap::new(),
+        }
     }
 
     /// The plugins whose timers must wait. Call it at least once a second.
     pub fn held_plugins(&mut self, host: &Host) -> BTreeSet<Name> {
-        let Some(broker) = &host.broker else { return BTreeSet::new() };
+        let Some(broker) = &host.broker else {
+            return BTreeSet::new();
+        };
         let others = host.cluster.iter().flat_map(|cluster| cluster.others());
         let live_others = others.filter(|other| other.heard.elapsed() < REPORT_LASTS);
         let mut links = broker.links();
@@ -50,8 +55,14 @@ impl TimerHold {
         let inbox_read_ms = host.pipeline.inbox_read_through_ms();
         let mut held = BTreeSet::new();
         for (subscription, plugins) in &host.pipeline.listeners().borrow().subscribers {
-            let Some(queue) = broker.queue_for(*subscription) else { continue };
-            let new = Reading { last_moved: self.began, messages: 0, caught_up_ms: None };
+            let Some(queue) = broker.queue_for(*subscription) else {
+                continue;
+            };
+            let new = Reading {
+                last_moved: self.began,
+                messages: 0,
+                caught_up_ms: None,
+            };
             let reading = self.queues.entry(queue.clone()).or_insert(new);
             reading.update(links.iter().filter(|link| link.name == queue));
             if reading.holds_timers(inbox_read_ms) {

@@ -35,7 +35,13 @@ pub struct Alert {
 impl Alert {
     /// Creates an alert with no data, for the default recipients.
     pub fn new(level: Level, name: &str, text: impl Display) -> Self {
-        Self { name: name.to_owned(), level, text: text.to_string(), to: Vec::new(), data: Value::Null }
+        Self {
+            name: name.to_owned(),
+            level,
+            text: text.to_string(),
+            to: Vec::new(),
+            data: Value::Null,
+        }
     }
 
     /// Adds a person or a group to the recipients.
@@ -51,13 +57,27 @@ impl Alert {
 }
 
 impl From<Alert> for alerts::Alert {
-    fn from(Alert { name, level, text, to, data }: Alert) -> Self {
+    fn from(
+        Alert {
+            name,
+            level,
+            text,
+            to,
+            data,
+        }: Alert,
+    ) -> Self {
         let level = match level {
             Level::Notice => alerts::Level::Notice,
             Level::Warning => alerts::Level::Warning,
             Level::Alarm => alerts::Level::Alarm,
         };
-        Self { name, level, text, to, data: data.to_string().into() }
+        Self {
+            name,
+            level,
+            text,
+            to,
+            data: data.to_string().into(),
+        }
     }
 }
 

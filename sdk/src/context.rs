@@ -79,7 +79,9 @@ impl Context {
 impl Context {
     /// Reads a value, or returns `None` if there is none of that name.
     pub fn get<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
-        let Some(json) = imports::state::get(name) else { return Ok(None) };
+        let Some(json) = imports::state::get(name) else {
+            return Ok(None);
+        };
         let value = decode_sensitive(&json, format_args!("the state {name:?}"))?;
         Ok(Some(value))
     }

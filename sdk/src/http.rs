@@ -8,12 +8,20 @@ use std::time::Duration;
 use serde::{Serialize, de::DeserializeOwned};
 
 pub use crate::wit::andon::plugin::http::{Request, Response};
-use crate::{Context, Result, decode::decode_sensitive, imports, retry, wit::andon::plugin::http::Error};
+use crate::{
+    Context, Result, decode::decode_sensitive, imports, retry, wit::andon::plugin::http::Error,
+};
 
 impl Request {
     /// Creates a request with no headers and no body.
     pub fn new(method: &str, url: impl Into<String>) -> Self {
-        Self { method: method.to_owned(), url: url.into(), headers: Vec::new(), body: Vec::new(), timeout_ms: None }
+        Self {
+            method: method.to_owned(),
+            url: url.into(),
+            headers: Vec::new(),
+            body: Vec::new(),
+            timeout_ms: None,
+        }
     }
 
     /// Creates a GET request.
@@ -41,14 +49,20 @@ impl Request {
     /// Limits how long the request may take. The handler's own time limit still applies.
     pub fn timeout(self, timeout: Duration) -> Self {
         let timeout_ms = timeout.as_millis().try_into().unwrap_or(u32::MAX);
-        Self { timeout_ms: Some(timeout_ms), ..self }
+        Self {
+            timeout_ms: Some(timeout_ms),
+            ..self
+        }
     }
 }
 
 impl Response {
     /// Returns the first header of that name, ignoring case.
     pub fn header(&self, name: &str) -> Option<&str> {
-        let (_, value) = self.headers.iter().find(|(header, _)| header.eq_ignore_ascii_case(name))?;
+        let (_, value) = self
+            .headers
+            .iter()
+            .find(|(header, _)| header.eq_ignore_ascii_case(name))?;
         Some(value)
     }
 

@@ -67,8 +67,8 @@ pub mod prelude {
     #[cfg(not(target_family = "wasm"))]
     pub use crate::test;
     pub use crate::{
-        Alert, AlertReport, Context, EventId, Level, LogLevel, Mail, Module, OrReject, Outgoing, Recheck, Result,
-        Timer, defer, handlers, http, redis, reject, retry, sql, sql::Decimal,
+        Alert, AlertReport, Context, EventId, Level, LogLevel, Mail, Module, OrReject, Outgoing,
+        Recheck, Result, Timer, defer, handlers, http, redis, reject, retry, sql, sql::Decimal,
     };
 }
 

@@ -21,12 +21,21 @@ pub struct Outgoing {
 impl Outgoing {
     /// Creates an event with no key, no meta and no delay.
     pub fn new(id: EventId, data: &impl Serialize) -> Result<Self> {
-        Ok(Self { id, key: None, meta: Vec::new(), data: serde_json::to_string(data)?, delay: Duration::ZERO })
+        Ok(Self {
+            id,
+            key: None,
+            meta: Vec::new(),
+            data: serde_json::to_string(data)?,
+            delay: Duration::ZERO,
+        })
     }
 
     /// Sets the event's key.
     pub fn key(self, key: impl Into<String>) -> Self {
-        Self { key: Some(key.into()), ..self }
+        Self {
+            key: Some(key.into()),
+            ..self
+        }
     }
 
     /// Adds a field to the event's envelope.
@@ -42,7 +51,21 @@ impl Outgoing {
 }
 
 impl From<Outgoing> for bus::Outgoing {
-    fn from(Outgoing { id, key, meta, data, delay }: Outgoing) -> Self {
-        Self { event_id: id.0, key, meta, data: data.into(), delay_ms: millis(delay) }
+    fn from(
+        Outgoing {
+            id,
+            key,
+            meta,
+            data,
+            delay,
+        }: Outgoing,
+    ) -> Self {
+        Self {
+            event_id: id.0,
+            key,
+            meta,
+            data: data.into(),
+            delay_ms: millis(delay),
+        }
     }
 }

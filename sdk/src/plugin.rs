@@ -28,7 +28,11 @@ impl Plugin {
     /// Creates a plugin with no handlers. `version` is only a label for people: the host tells
     /// versions apart by the hash of the file.
     pub fn new(version: &'static str) -> Self {
-        Self { version, defaults: Vec::new(), routes: Vec::new() }
+        Self {
+            version,
+            defaults: Vec::new(),
+            routes: Vec::new(),
+        }
     }
 
     /// Adds a handler for the events that `selector` selects. An event whose data does not fit `T`
@@ -43,8 +47,15 @@ impl Plugin {
         handler: impl Fn(T, &mut Context) -> Result + 'static,
     ) -> Self {
         let selector = selector.into();
-        for pattern in self.routes.iter().flat_map(|route| route.selector.patterns()) {
-            assert!(!selector.patterns().contains(pattern), "{pattern} has two handlers: call one from the other");
+        for pattern in self
+            .routes
+            .iter()
+            .flat_map(|route| route.selector.patterns())
+        {
+            assert!(
+                !selector.patterns().contains(pattern),
+                "{pattern} has two handlers: call one from the other"
+            );
         }
         let handler: Handler = Box::new(move |cx| handler(cx.data()?, cx));
         self.routes.push(Route { selector, handler });
@@ -66,7 +77,9 @@ impl Plugin {
             return handler(&mut cx);
         }
         match (cx.event_id(), cx.meta("timer")) {
-            (EventId::TIMER, Some(name)) => reject(format_args!("there is no handler for Timer({name:?})")),
+            (EventId::TIMER, Some(name)) => {
+                reject(format_args!("there is no handler for Timer({name:?})"))
+            }
             // A plugin that rechecks one of its alerts gets the rechecks of all of them. It may
             // clear the others in some other way, so a missing handler is no error.
             (EventId::RECHECK, _) => Ok(()),
@@ -87,9 +100,18 @@ impl Plugin {
     /// Implements the export `describe`.
     #[doc(hidden)]
     pub fn describe(&self) -> Manifest {
-        let patterns = self.routes.iter().flat_map(|route| route.selector.patterns());
-        let subscriptions = patterns.filter_map(|pattern| pattern.subscription()).collect();
-        Manifest { version: self.version.to_owned(), subscriptions, defaults: self.defaults.clone() }
+        let patterns = self
+            .routes
+            .iter()
+            .flat_map(|route| route.selector.patterns());
+        let subscriptions = patterns
+            .filter_map(|pattern| pattern.subscription())
+            .collect();
+        Manifest {
+            version: self.version.to_owned(),
+            subscriptions,
+            defaults: self.defaults.clone(),
+        }
     }
 
     /// Implements the export `handle`.
@@ -109,9 +131,15 @@ impl Plugin {
     #[doc(hidden)]
     pub fn start(plugin: fn() -> Self) -> Self {
         std::panic::set_hook(Box::new(|panic| {
-            let location = panic.location().map(ToString::to_string).unwrap_or_default();
+            let location = panic
+                .location()
+                .map(ToString::to_string)
+                .unwrap_or_default();
             let message = panic.payload_as_str().unwrap_or("no message");
-            imports::host::log(LogLevel::Error, &format!("panicked at {location}: {message}"));
+            imports::host::log(
+                LogLevel::Error,
+                &format!("panicked at {location}: {message}"),
+            );
         }));
         plugin()
     }

@@ -8,8 +8,15 @@ use crate::{Context, Result, imports, retry, wit::andon::plugin::redis::Error};
 
 impl Context {
     /// Runs one command, such as `["DEL", "profile:7"]`. Any failure asks for a retry.
-    pub fn redis(&mut self, server: &str, words: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Result<Reply> {
-        let words: Vec<_> = words.into_iter().map(|word| word.as_ref().to_vec()).collect();
+    pub fn redis(
+        &mut self,
+        server: &str,
+        words: impl IntoIterator<Item = impl AsRef<[u8]>>,
+    ) -> Result<Reply> {
+        let words: Vec<_> = words
+            .into_iter()
+            .map(|word| word.as_ref().to_vec())
+            .collect();
         match imports::redis::command(server, &words) {
             Ok(reply) => Ok(reply),
             Err(Error::Denied(reason) | Error::Failed(reason)) => retry(reason),

@@ -29,7 +29,10 @@ impl Selector {
 
     /// Returns the best of this selector's matches for an event, or `None` if nothing matches.
     pub(crate) fn best_match(&self, cx: &Context) -> Option<Match> {
-        self.0.iter().filter_map(|pattern| pattern.match_event(cx)).min()
+        self.0
+            .iter()
+            .filter_map(|pattern| pattern.match_event(cx))
+            .min()
     }
 }
 
@@ -70,9 +73,15 @@ impl Pattern {
         match self {
             Self::Timer(name) if id == EventId::TIMER => {
                 let suffix = cx.meta("timer")?.strip_prefix(name)?;
-                if suffix.is_empty() { Some(Match::Name) } else { suffix.starts_with('/').then_some(Match::NamePrefix) }
+                if suffix.is_empty() {
+                    Some(Match::Name)
+                } else {
+                    suffix.starts_with('/').then_some(Match::NamePrefix)
+                }
             }
-            Self::Recheck(name) if id == EventId::RECHECK => (cx.meta("alert")? == name).then_some(Match::Name),
+            Self::Recheck(name) if id == EventId::RECHECK => {
+                (cx.meta("alert")? == name).then_some(Match::Name)
+            }
             Self::Event(selected) if selected == id => Some(Match::Event),
             Self::Module(module) if module == id.module() => Some(Match::Module),
             _ => None,

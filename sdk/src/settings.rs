@@ -11,7 +11,9 @@ use crate::{
 /// Reads a setting outside a handler, for example to choose what [`handlers!`](crate::handlers)
 /// subscribes to. Inside a handler, use [`Context::setting`](crate::Context::setting).
 pub fn setting<T: DeserializeOwned>(name: &str) -> Result<Option<T>> {
-    let Some(text) = imports::host::setting(name) else { return Ok(None) };
+    let Some(text) = imports::host::setting(name) else {
+        return Ok(None);
+    };
     match decode_setting(&text) {
         Ok(value) => Ok(Some(value)),
         Err(error) => Err(error.into_redacted_retry(format_args!("the setting {name:?}"))),

@@ -15,7 +15,10 @@ mod workload;
 
 #[tokio::main]
 async fn main() {
-    let groups: Vec<_> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
+    let groups: Vec<_> = std::env::args()
+        .skip(1)
+        .filter(|argument| !argument.starts_with('-'))
+        .collect();
     let wanted = |group: &str| groups.is_empty() || groups.iter().any(|name| name == group);
     macro_rules! groups {
         ($($name:literal => $run:path),* $(,)?) => {

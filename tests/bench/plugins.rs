@@ -25,38 +25,88 @@ pub async fn resume() {
         [rate, STANDARD.bulk_rate().await]
     })
     .await;
-    table::ratio("Drain 1,000,000 waiting events after a resume", resumed, ("the bulk rate", bulk), Some(0.5));
+    table::ratio(
+        "Drain 1,000,000 waiting events after a resume",
+        resumed,
+        ("the bulk rate", bulk),
+        Some(0.5),
+    );
 }
 
 pub async fn slow() {
     let web = Web::start().await;
     let fields = format!(r#""call":"{}/after/20","#, web.url);
-    let workload = Workload { fields: &fields, ..STANDARD.of(100_000) };
+    let workload = Workload {
+        fields: &fields,
+        ..STANDARD.of(100_000)
+    };
     let native = async || {
-        let (client, url, began) =
-            (reqwest::Client::builder().no_proxy().build().unwrap(), format!("{}/after/20", web.url), Instant::now());
-        let call = async |_| drop(client.get(&url).send().await.unwrap().bytes().await.unwrap());
+        let (client, url, began) = (
+            reqwest::Client::builder().no_proxy().build().unwrap(),
+            format!("{}/after/20", web.url),
+            Instant::now(),
+        );
+        let call = async |_| {
+            drop(
+                client
+                    .get(&url)
+                    .send()
+                    .await
+                    .unwrap()
+                    .bytes()
+                    .await
+                    .unwrap(),
+            )
+        };
         stream::iter(0..50_000).for_each_concurrent(256, call).await;
         50_000.0 / began.elapsed().as_secs_f64()
     };
     let [rate, native] = medians(async || {
-        let rate = workload.bulk(&Rig::with("counter", &(web.grant() + "concurrency = 256")).await, &["counter"]).await;
+        let rate = workload
+            .bulk(
+                &Rig::with("counter", &(web.grant() + "concurrency = 256")).await,
+                &["counter"],
+            )
+            .await;
         [rate, native().await]
     })
     .await;
-    table::ratio("A plugin whose HTTP call takes 20 ms, concurrency 256", rate, ("the ideal", 12_800.0), Some(0.85));
-    table::ratio("The same", rate, ("a native client that only makes the calls", native), None);
+    table::ratio(
+        "A plugin whose HTTP call takes 20 ms, concurrency 256",
+        rate,
+        ("the ideal", 12_800.0),
+        Some(0.85),
+    );
+    table::ratio(
+        "The same",
+        rate,
+        ("a native client that only makes the calls", native),
+        None,
+    );
 }
 
 pub async fn neighbours() {
     let web = Web::start().await;
     let hang = format!("{{ get = \"{}/silent\" }}", web.url);
     let crowded = async |open: bool, module: u16| {
-        let policy = format!("breaker = {}\nsettings.modules = [{module}]", u8::from(open));
+        let policy = format!(
+            "breaker = {}\nsettings.modules = [{module}]",
+            u8::from(open)
+        );
         let acts = [("spin", "\"spin\""), ("hog", "\"hog\""), ("hang", &hang)];
-        let setup = acts.iter().fold(Rig::setup().plugin("counter", "counter", ""), |setup, (name, act)| {
-            setup.plugin(name, "puppet", &format!("{}{policy}\ntimeout = \"2s\"\nsettings.do = [{act}]", web.grant()))
-        });
+        let setup = acts.iter().fold(
+            Rig::setup().plugin("counter", "counter", ""),
+            |setup, (name, act)| {
+                setup.plugin(
+                    name,
+                    "puppet",
+                    &format!(
+                        "{}{policy}\ntimeout = \"2s\"\nsettings.do = [{act}]",
+                        web.grant()
+                    ),
+                )
+            },
+        );
         let rig = setup.start().await;
         let trouble = (0..if open { 1 } else { 1000 })
             .map(|key| event(&format!("k{key}"), 0).with("event_id", format!("{module}:1")));
@@ -67,13 +117,24 @@ pub async fn neighbours() {
         rig
     };
     for (open, module, case) in [
-        (true, 2, "Beside plugins that spin, take all memory and hang, breakers open"),
+        (
+            true,
+            2,
+            "Beside plugins that spin, take all memory and hang, breakers open",
+        ),
         (false, 2, "The same, breakers closed"),
-        (true, 1, "The same, breakers open, with every event also waiting for all three"),
+        (
+            true,
+            1,
+            "The same, breakers open, with every event also waiting for all three",
+        ),
     ] {
         let [rate, alone, p99] = medians(async || {
             let rig = crowded(open, module).await;
-            let p99 = percentile(load(rig.port, "counter", 64, 3000, Some(1000.0)).await.1, 99);
+            let p99 = percentile(
+                load(rig.port, "counter", 64, 3000, Some(1000.0)).await.1,
+                99,
+            );
             let rate = STANDARD.bulk(&rig, &["counter"]).await;
             drop(rig);
             [rate, STANDARD.bulk_rate().await, p99]
@@ -103,7 +164,11 @@ pub async fn replace() {
                 (gap_ms, sent) = (gap_ms.max(ms(began.elapsed())), sent + 1);
             }
         };
-        tokio::join!(load(rig.port, "true", 64, 20_000, Some(10_000.0)), swap, probe);
+        tokio::join!(
+            load(rig.port, "true", 64, 20_000, Some(10_000.0)),
+            swap,
+            probe
+        );
         check(&rig, "counter", 20_000 + sent).await;
         [serving_ms.get().unwrap(), gap_ms]
     })
@@ -119,7 +184,10 @@ pub async fn replace() {
 }
 
 pub async fn python() {
-    let rig = Rig::setup().file("python", Desk::tour("python").await).start().await;
+    let rig = Rig::setup()
+        .file("python", Desk::tour("python").await)
+        .start()
+        .await;
     let mut count = 0;
     let [ready_ms] = medians(async || {
         rig.stop().await;
@@ -133,5 +201,11 @@ pub async fn python() {
         [ready_ms]
     })
     .await;
-    table::under("Restart with a cached Python plugin, until its first event is done", ready_ms, "ms", "", 1000.0);
+    table::under(
+        "Restart with a cached Python plugin, until its first event is done",
+        ready_ms,
+        "ms",
+        "",
+        1000.0,
+    );
 }

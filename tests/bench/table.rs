@@ -36,12 +36,15 @@ pub fn ms(duration: Duration) -> f64 {
 }
 
 pub fn heading() {
-    println!("| Case | Andon | Baseline | Result | Target | Peak memory |\n|---|--:|---|--:|---|--:|");
+    println!(
+        "| Case | Andon | Baseline | Result | Target | Peak memory |\n|---|--:|---|--:|---|--:|"
+    );
 }
 
 fn row(case: &str, andon: &str, baseline: &str, result: &str, target: &str, met: bool) {
-    let memory =
-        Some(PEAK_MIB.swap(0, Relaxed)).filter(|mib| *mib > 0).map_or(String::new(), |mib| format!("{mib} MiB"));
+    let memory = Some(PEAK_MIB.swap(0, Relaxed))
+        .filter(|mib| *mib > 0)
+        .map_or(String::new(), |mib| format!("{mib} MiB"));
     println!(
         "| {case} | {andon} | {baseline} | {result} | {target}{} | {memory} |",
         if met { "" } else { ", **missed**" }
@@ -49,21 +52,45 @@ fn row(case: &str, andon: &str, baseline: &str, result: &str, target: &str, met:
 }
 
 fn per_second(rate: f64) -> String {
-    let rounded = if rate < 10_000.0 { rate.round() as u64 } else { (rate / 100.0).round() as u64 * 100 };
-    if rounded < 1000 { format!("{rounded}/s") } else { format!("{},{:03}/s", rounded / 1000, rounded % 1000) }
+    let rounded = if rate < 10_000.0 {
+        rate.round() as u64
+    } else {
+        (rate / 100.0).round() as u64 * 100
+    };
+    if rounded < 1000 {
+        format!("{rounded}/s")
+    } else {
+        format!("{},{:03}/s", rounded / 1000, rounded % 1000)
+    }
 }
 
 /// A rate against a baseline's, which it should be at least `target` times.
 pub fn ratio(case: &str, andon: f64, (name, baseline): (&str, f64), target: Option<f64>) {
-    let (result, goal) =
-        (format!("{:.2}x", andon / baseline), target.map_or(String::new(), |target| format!("≥ {target:.2}x")));
+    let (result, goal) = (
+        format!("{:.2}x", andon / baseline),
+        target.map_or(String::new(), |target| format!("≥ {target:.2}x")),
+    );
     let met = target.is_none_or(|target| andon / baseline >= target);
-    row(case, &per_second(andon), &format!("{}, {name}", per_second(baseline)), &result, &goal, met);
+    row(
+        case,
+        &per_second(andon),
+        &format!("{}, {name}", per_second(baseline)),
+        &result,
+        &goal,
+        met,
+    );
 }
 
 /// A figure that should stay under `limit`.
 pub fn under(case: &str, figure: f64, unit: &str, baseline: &str, limit: f64) {
-    row(case, &format!("{figure:.1} {unit}"), baseline, "", &format!("< {limit:.1} {unit}"), figure < limit);
+    row(
+        case,
+        &format!("{figure:.1} {unit}"),
+        baseline,
+        "",
+        &format!("< {limit:.1} {unit}"),
+        figure < limit,
+    );
 }
 
 pub fn figure(case: &str, figure: f64, unit: &str) {

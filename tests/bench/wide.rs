@@ -11,11 +11,41 @@ use crate::{
 
 pub async fn shapes() {
     let shapes = [
-        ("100 B events", Workload { bytes: 100, ..STANDARD }),
-        ("10 KiB events", Workload { bytes: 10 << 10, ..STANDARD.of(40_000) }),
-        ("1 MiB events", Workload { bytes: 1 << 20, ..STANDARD.of(400) }),
-        ("one hot key", Workload { keys: 1, ..STANDARD }),
-        ("no keys", Workload { keys: 0, ..STANDARD }),
+        (
+            "100 B events",
+            Workload {
+                bytes: 100,
+                ..STANDARD
+            },
+        ),
+        (
+            "10 KiB events",
+            Workload {
+                bytes: 10 << 10,
+                ..STANDARD.of(40_000)
+            },
+        ),
+        (
+            "1 MiB events",
+            Workload {
+                bytes: 1 << 20,
+                ..STANDARD.of(400)
+            },
+        ),
+        (
+            "one hot key",
+            Workload {
+                keys: 1,
+                ..STANDARD
+            },
+        ),
+        (
+            "no keys",
+            Workload {
+                keys: 0,
+                ..STANDARD
+            },
+        ),
     ];
     let [standard, rates @ ..] = medians(async || {
         let mut rates = [STANDARD.bulk_rate().await; 6];
@@ -26,7 +56,12 @@ pub async fn shapes() {
     })
     .await;
     for ((shape, _), rate) in shapes.iter().zip(rates) {
-        table::ratio(&format!("HTTP in bulk, {shape}"), rate, ("the standard workload", standard), None);
+        table::ratio(
+            &format!("HTTP in bulk, {shape}"),
+            rate,
+            ("the standard workload", standard),
+            None,
+        );
     }
 }
 
@@ -37,7 +72,16 @@ async fn host_with(letters: u64) -> Rig {
         .plugin("puppet", "puppet", "settings.do = [\"reject\"]")
         .start()
         .await;
-    post_all(&rig, Workload { keys: letters, tenants: 10, ..STANDARD.of(letters) }.requests()).await;
+    post_all(
+        &rig,
+        Workload {
+            keys: letters,
+            tenants: 10,
+            ..STANDARD.of(letters)
+        }
+        .requests(),
+    )
+    .await;
     rate_until(letters, async || rig.status().await["dead"].number()).await;
     rig.results(event("k", 1).with("uid", "last")).await;
     rig.until_status("waiting", 0).await;
@@ -87,11 +131,16 @@ pub async fn verbs() {
         "andon dead replay --all --dry-run",
         "andon backup NEW_FOLDER",
     ];
-    for case in cases.into_iter().filter(|case| !(on_postgres() && case.contains("backup"))) {
+    for case in cases
+        .into_iter()
+        .filter(|case| !(on_postgres() && case.contains("backup")))
+    {
         let time = async |rig: &Rig| {
             let first = rig.get("/v1/dead?limit=1").await.expect(200)["items"][0].clone();
             let folder = tempfile::tempdir().unwrap();
-            let line = case.replace("FIRST_UID", first["uid"].text()).replace("FIRST_ID", &first["id"].to_string());
+            let line = case
+                .replace("FIRST_UID", first["uid"].text())
+                .replace("FIRST_ID", &first["id"].to_string());
             let line = line.replace("NEW_FOLDER", folder.path().to_str().unwrap());
             let (words, began) = (line.split(' ').collect::<Vec<_>>(), Instant::now());
             match words[0] {

@@ -20,7 +20,13 @@ pub struct Workload<'a> {
     pub fields: &'a str,
 }
 
-pub const STANDARD: Workload = Workload { events: 500_000, bytes: 300, keys: 1000, tenants: 1, fields: "" };
+pub const STANDARD: Workload = Workload {
+    events: 500_000,
+    bytes: 300,
+    keys: 1000,
+    tenants: 1,
+    fields: "",
+};
 
 impl Workload<'_> {
     pub fn of(self, events: u64) -> Self {
@@ -30,13 +36,22 @@ impl Workload<'_> {
     /// The `n`th event. Every key comes up once in each round, scattered.
     pub fn event(&self, n: u64, order: u64) -> String {
         let (uid, fields) = (uuid::Uuid::new_v4(), self.fields);
-        let scope = match n.checked_rem(self.keys).map(|place| place * 7919 % self.keys) {
-            Some(key) if self.tenants > 1 => format!(r#""tenant":"t{}","key":"m{key}","data":{{"#, key % self.tenants),
+        let scope = match n
+            .checked_rem(self.keys)
+            .map(|place| place * 7919 % self.keys)
+        {
+            Some(key) if self.tenants > 1 => format!(
+                r#""tenant":"t{}","key":"m{key}","data":{{"#,
+                key % self.tenants
+            ),
             Some(key) => format!(r#""key":"m{key}","data":{{"#),
             None => r#""data":{"stateless":true,"#.to_owned(),
         };
         let start = format!(r#"{{"event_id":65537,"uid":"{uid}",{scope}{fields}"n":{order},"p":""#);
-        format!("{start}{}\"}}}}", "x".repeat(self.bytes.saturating_sub(start.len() + 3)))
+        format!(
+            "{start}{}\"}}}}",
+            "x".repeat(self.bytes.saturating_sub(start.len() + 3))
+        )
     }
 
     /// In order, for senders that keep it.
@@ -47,8 +62,11 @@ impl Workload<'_> {
     /// As JSON Lines, in requests that may be sent side by side.
     pub fn requests(&self) -> Vec<String> {
         let each = (REQUEST_BYTES / self.bytes).clamp(1, 10_000);
-        let request =
-            |first: u64| (first..self.events.min(first + each as u64)).map(|n| self.event(n, 0) + "\n").collect();
+        let request = |first: u64| {
+            (first..self.events.min(first + each as u64))
+                .map(|n| self.event(n, 0) + "\n")
+                .collect()
+        };
         (0..self.events).step_by(each).map(request).collect()
     }
 
@@ -62,14 +80,24 @@ impl Workload<'_> {
         }
         let rate = self.events as f64 / began.elapsed().as_secs_f64();
         for plugin in plugins {
-            check(rig, plugin, if self.keys == 0 { 0 } else { before + self.events }).await;
+            check(
+                rig,
+                plugin,
+                if self.keys == 0 {
+                    0
+                } else {
+                    before + self.events
+                },
+            )
+            .await;
         }
         rate
     }
 
     /// The bulk rate of a new host with one counter.
     pub async fn bulk_rate(&self) -> f64 {
-        self.bulk(&Rig::with("counter", "").await, &["counter"]).await
+        self.bulk(&Rig::with("counter", "").await, &["counter"])
+            .await
     }
 }
 
@@ -98,7 +126,9 @@ pub async fn rate_until(total: u64, mut count: impl AsyncFnMut() -> u64) -> f64 
         }
         assert!(changed.elapsed() < DEADLINE, "stuck at {last} of {total}");
     }
-    moved.map_or(f64::NAN, |(first, began)| (total - first) as f64 / (changed - began).as_secs_f64())
+    moved.map_or(f64::NAN, |(first, began)| {
+        (total - first) as f64 / (changed - began).as_secs_f64()
+    })
 }
 
 pub async fn until_done(rig: &Rig, plugin: &str, total: u64) -> f64 {
@@ -115,5 +145,8 @@ pub async fn check(rig: &Rig, plugin: &str, total: u64) {
             .for_each(|(sum, field)| *sum += item["value"][field].number());
     })
     .await;
-    assert_eq!((sums, rig.plugin(plugin).await["dead"].number()), ([total, 0, 0], 0));
+    assert_eq!(
+        (sums, rig.plugin(plugin).await["dead"].number()),
+        ([total, 0, 0], 0)
+    );
 }

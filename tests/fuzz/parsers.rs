@@ -39,7 +39,11 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
 });
 
 fn envelope(names: &str, max_event_bytes: usize) -> Envelope {
-    Envelope { catalogue: Default::default(), names: serde_json::from_str(names).unwrap(), max_event_bytes }
+    Envelope {
+        catalogue: Default::default(),
+        names: serde_json::from_str(names).unwrap(),
+        max_event_bytes,
+    }
 }
 
 fn read_event_id(text: &str) {
@@ -59,11 +63,16 @@ fn read_envelopes(bytes: &[u8]) {
                 ..Body::default()
             };
             let many = envelope.decode_many(&body, MAX_EVENT_BYTES, 7);
-            let Ok(one) = envelope.decode(&body, 7) else { continue };
+            let Ok(one) = envelope.decode(&body, 7) else {
+                continue;
+            };
             assert_eq!(many.unwrap().len(), 1);
 
             // An event that only just fits is the one that relaying could push over the limit.
-            let tight = Envelope { max_event_bytes: bytes.len(), ..envelope.clone() };
+            let tight = Envelope {
+                max_event_bytes: bytes.len(),
+                ..envelope.clone()
+            };
             let fits = tight.decode(&body, 7).is_ok();
             relay(one.event, if fits { &tight } else { &envelope });
         }
@@ -87,7 +96,9 @@ fn relay(mut event: Event, envelope: &Envelope) {
 /// A stream gives the same deliveries and other frames wherever the socket cuts it.
 fn read_frames(bytes: &[u8]) {
     let mut at_once = Splitter::default();
-    let Ok(whole_bytes) = at_once.split(bytes) else { return };
+    let Ok(whole_bytes) = at_once.split(bytes) else {
+        return;
+    };
 
     let mut in_two = Splitter::default();
     let first_bytes = in_two.split(&bytes[..bytes.len() / 2]).unwrap();
@@ -98,7 +109,10 @@ fn read_frames(bytes: &[u8]) {
 
     let envelope = envelope("{}", MAX_EVENT_BYTES);
     for (one, other) in at_once.deliveries.iter().zip(&in_two.deliveries) {
-        assert_eq!((one.channel, one.tag, &one.body.bytes), (other.channel, other.tag, &other.body.bytes));
+        assert_eq!(
+            (one.channel, one.tag, &one.body.bytes),
+            (other.channel, other.tag, &other.body.bytes)
+        );
         // The labels and headers are the producer's too.
         let _ = envelope.decode(&one.body, 7);
         let _ = envelope.decode_system(&one.body, 7);
@@ -109,7 +123,10 @@ fn read_frames(bytes: &[u8]) {
 fn read_statement(text: &str) {
     let _ = statement::check(text);
     let (first_line, rest) = text.split_once('\n').unwrap_or((text, ""));
-    let decimals: Vec<Value> = rest.lines().map(|line| Value::Decimal(line.to_owned())).collect();
+    let decimals: Vec<Value> = rest
+        .lines()
+        .map(|line| Value::Decimal(line.to_owned()))
+        .collect();
     for dialect in [Dialect::Postgres, Dialect::MySql] {
         let _ = statement::bind(first_line, &decimals, dialect);
     }

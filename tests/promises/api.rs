@@ -14,8 +14,14 @@ async fn one_event_an_array_and_lines_are_all_taken_and_duplicates_dropped() {
         post(events[0].to_string()).await,
         json!({ "accepted": 1, "duplicates": 0, "uids": [events[0]["uid"]] })
     );
-    assert_eq!(post(format!("{:#}", json!(events[..3]))).await["duplicates"], 1);
-    assert_eq!(post(format!("{}\r\n\r\n{}\n{1}", events[3], events[4])).await["accepted"], 2);
+    assert_eq!(
+        post(format!("{:#}", json!(events[..3]))).await["duplicates"],
+        1
+    );
+    assert_eq!(
+        post(format!("{}\r\n\r\n{}\n{1}", events[3], events[4])).await["accepted"],
+        2
+    );
     rig.crash_and_restart().await;
     assert_eq!(post(json!(events).to_string()).await["duplicates"], 5);
     rig.expect_counts("counter", 1, 5).await;
@@ -26,11 +32,22 @@ async fn a_uid_is_a_duplicate_only_in_its_own_tenant_and_event_id() {
     let rig = Rig::with("counter", "").await;
     let same = event("k", 1);
     let answer = rig
-        .publish([same.clone(), same.clone().with("tenant", "b"), same.clone().with("event_id", "1:2"), same.clone()])
+        .publish([
+            same.clone(),
+            same.clone().with("tenant", "b"),
+            same.clone().with("event_id", "1:2"),
+            same.clone(),
+        ])
         .await;
-    assert_eq!((answer["accepted"].number(), answer["duplicates"].number()), (3, 1));
+    assert_eq!(
+        (answer["accepted"].number(), answer["duplicates"].number()),
+        (3, 1)
+    );
 
-    let trace = rig.get(&format!("/v1/events/{}?tenant=b", same["uid"].text())).await.expect(200);
+    let trace = rig
+        .get(&format!("/v1/events/{}?tenant=b", same["uid"].text()))
+        .await
+        .expect(200);
     assert_eq!(trace["events"].list().len(), 1);
     assert_eq!(rig.trace(&same).await["events"].list().len(), 3);
 }
@@ -39,7 +56,10 @@ async fn a_uid_is_a_duplicate_only_in_its_own_tenant_and_event_id() {
 async fn one_bad_event_refuses_the_whole_request_and_is_pointed_out() {
     let rig = Rig::with("counter", "").await;
     let good = event("k", 1);
-    let refusal = rig.post("/v1/events", format!("{good}\n\n{{\"uid\":\"x\"}}")).await.refusal(400);
+    let refusal = rig
+        .post("/v1/events", format!("{good}\n\n{{\"uid\":\"x\"}}"))
+        .await
+        .refusal(400);
     assert_eq!(refusal, "event 2 (line 3): event_id is missing");
     assert_eq!(rig.publish([good]).await["accepted"], 1);
 }
@@ -62,22 +82,47 @@ async fn a_caller_can_wait_for_all_plugins_or_for_some() {
     let mut both = outcomes(&rig.results(scripted("a", 1, json!(["reject"]))).await);
     both.sort();
     assert_eq!(both, ["counter done", "puppet dead"]);
-    let answer = rig.post("/v1/events?wait=counter", scripted("b", 1, json!([web.call("/silent")]))).await.expect(200);
+    let answer = rig
+        .post(
+            "/v1/events?wait=counter",
+            scripted("b", 1, json!([web.call("/silent")])),
+        )
+        .await
+        .expect(200);
     assert_eq!(outcomes(answer["results"].list()), ["counter done"]);
-    assert_has(&rig.post("/v1/events?wait=nobody", event("c", 1)).await.refusal(400), "no plugin named nobody");
+    assert_has(
+        &rig.post("/v1/events?wait=nobody", event("c", 1))
+            .await
+            .refusal(400),
+        "no plugin named nobody",
+    );
 }
 
 #[tokio::test]
 async fn state_is_listed_by_tenant_and_by_key_and_shown_as_what_it_is() {
     let rig = Rig::with("puppet", "").await;
-    let script =
-        json!([{ "set": ["json", { "a": 1 }] }, { "set_bytes": ["text", b"hi"] }, { "set_bytes": ["bytes", [255]] }]);
-    for (tenant, key) in [("", "k1"), ("a", "k1"), ("a", "k2"), ("b", "k1"), ("c", "k2")] {
-        rig.expect("done", scripted(key, 1, script.clone()).with("tenant", tenant)).await;
+    let script = json!([{ "set": ["json", { "a": 1 }] }, { "set_bytes": ["text", b"hi"] }, { "set_bytes": ["bytes", [255]] }]);
+    for (tenant, key) in [
+        ("", "k1"),
+        ("a", "k1"),
+        ("a", "k2"),
+        ("b", "k1"),
+        ("c", "k2"),
+    ] {
+        rig.expect(
+            "done",
+            scripted(key, 1, script.clone()).with("tenant", tenant),
+        )
+        .await;
     }
-    for (scope, keys) in
-        [("", 5), ("&tenant=a", 2), ("&tenant=", 1), ("&key=k1", 3), ("&tenant=a&key=k2", 1), ("&key=k3", 0)]
-    {
+    for (scope, keys) in [
+        ("", 5),
+        ("&tenant=a", 2),
+        ("&tenant=", 1),
+        ("&key=k1", 3),
+        ("&tenant=a&key=k2", 1),
+        ("&key=k3", 0),
+    ] {
         let values: Vec<_> = rig
             .list(&format!("/v1/state?plugin=puppet&limit=2{scope}"))
             .await
@@ -108,16 +153,24 @@ async fn every_refusal_is_json_that_says_why() {
     ] {
         assert_has(&rig.get(path).await.refusal(status), why);
     }
-    assert_has(&rig.post("/v1/dead/discard", "{}").await.refusal(400), "say which dead letters");
+    assert_has(
+        &rig.post("/v1/dead/discard", "{}").await.refusal(400),
+        "say which dead letters",
+    );
 }
 
 #[tokio::test]
 async fn without_tokens_other_web_sites_are_refused() {
     let rig = Rig::with("counter", "").await;
     let status = async |name, value: &str| {
-        Answer::to(rig.http.post(format!("{}/v1/events", rig.url)).header(name, value).json(&event("k", 1)))
-            .await
-            .status
+        Answer::to(
+            rig.http
+                .post(format!("{}/v1/events", rig.url))
+                .header(name, value)
+                .json(&event("k", 1)),
+        )
+        .await
+        .status
     };
     assert_eq!(status("origin", &rig.url).await, 202);
     assert_eq!(status("host", "localhost:7070").await, 202);
@@ -134,12 +187,37 @@ async fn with_tokens_publishing_and_administering_are_kept_apart() {
         .plugin("counter", "counter", "")
         .start()
         .await;
-    for (token, publish, administer) in [("", 401, 401), ("wrong", 401, 401), ("p", 202, 403), ("a", 202, 200)] {
-        let published =
-            Answer::to(rig.http.post(format!("{}/v1/events", rig.url)).bearer_auth(token).json(&event("k", 1))).await;
-        let listed = Answer::to(rig.http.get(format!("{}/v1/dead", rig.url)).bearer_auth(token)).await;
-        assert_eq!((published.status, listed.status), (publish, administer), "{token:?}");
+    for (token, publish, administer) in [
+        ("", 401, 401),
+        ("wrong", 401, 401),
+        ("p", 202, 403),
+        ("a", 202, 200),
+    ] {
+        let published = Answer::to(
+            rig.http
+                .post(format!("{}/v1/events", rig.url))
+                .bearer_auth(token)
+                .json(&event("k", 1)),
+        )
+        .await;
+        let listed = Answer::to(
+            rig.http
+                .get(format!("{}/v1/dead", rig.url))
+                .bearer_auth(token),
+        )
+        .await;
+        assert_eq!(
+            (published.status, listed.status),
+            (publish, administer),
+            "{token:?}"
+        );
     }
-    assert_eq!((rig.get("/healthz").await.status, rig.get("/readyz").await.status), (200, 200));
+    assert_eq!(
+        (
+            rig.get("/healthz").await.status,
+            rig.get("/readyz").await.status
+        ),
+        (200, 200)
+    );
     assert_has(&rig.cli(&["status"]).await.ok(), "counter");
 }

@@ -7,21 +7,36 @@ use crate::rounds;
 const MARKUP: &str = "<img src=x onerror=alert(1)>";
 
 async fn browse(rig: &Rig, steps: &str) {
-    let script = format!("node $REPOSITORY/tests/clients/dashboard.cjs {steps} {}", rig.url);
+    let script = format!(
+        "node $REPOSITORY/tests/clients/dashboard.cjs {steps} {}",
+        rig.url
+    );
     Desk::default().run(&script).await.ok();
 }
 
 #[tokio::test]
 async fn an_operator_sees_everything_and_acts_on_it() {
     let amqp = Amqp::shared().await;
-    let setup = Rig::setup().config("service = \"冲压车间\"").config(&amqp.workshop(&amqp.url));
-    let rig = setup.plugin("counter", "counter", "").plugin("puppet", "puppet", "retry = []").start().await;
+    let setup = Rig::setup()
+        .config("service = \"冲压车间\"")
+        .config(&amqp.workshop(&amqp.url));
+    let rig = setup
+        .plugin("counter", "counter", "")
+        .plugin("puppet", "puppet", "retry = []")
+        .start()
+        .await;
     rig.until_link("consume", "equipment", "up").await;
-    let alarm = json!([{ "raise": { "name": "过热", "text": format!("温度过高 {MARKUP}"), "to": [] } }]);
+    let alarm =
+        json!([{ "raise": { "name": "过热", "text": format!("温度过高 {MARKUP}"), "to": [] } }]);
     rig.results(scripted("冲压机-17", 1, alarm)).await;
     for (n, act) in (1..).zip(["reject", "reject", "reject", "panic"]) {
         let data = json!({ "do": [act], "note": format!("备注 {MARKUP}"), "serial": 9_007_199_254_740_993_u64 });
-        rig.results(event(MARKUP, n).with("uid", format!("单/{n}?{MARKUP}")).with("data", data)).await;
+        rig.results(
+            event(MARKUP, n)
+                .with("uid", format!("单/{n}?{MARKUP}"))
+                .with("data", data),
+        )
+        .await;
     }
     rig.replace("counter", &wasm::edition("counter", 1)).await;
 
@@ -36,12 +51,30 @@ async fn an_operator_sees_everything_and_acts_on_it() {
         () = load => {}
     }
     let audit = rig.list("/v1/audit?limit=100").await;
-    let actions: Vec<_> = audit.iter().rev().map(|deed| deed["action"].text()).collect();
+    let actions: Vec<_> = audit
+        .iter()
+        .rev()
+        .map(|deed| deed["action"].text())
+        .collect();
     assert_eq!(
         actions,
-        ["pause", "resume", "rollback", "discard", "replay", "discard", "clear", "switch off", "switch on"]
+        [
+            "pause",
+            "resume",
+            "rollback",
+            "discard",
+            "replay",
+            "discard",
+            "clear",
+            "switch off",
+            "switch on"
+        ]
     );
-    assert!(audit.iter().all(|deed| deed["by"] == "夜班" && deed["why"] == MARKUP));
+    assert!(
+        audit
+            .iter()
+            .all(|deed| deed["by"] == "夜班" && deed["why"] == MARKUP)
+    );
 }
 
 #[tokio::test]

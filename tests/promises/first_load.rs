@@ -8,7 +8,11 @@ use crate::rounds;
 
 async fn with_a_refused_plugin() -> Rig {
     let setup = Rig::setup().plugin("other", "counter", "settings.modules = [1, 2]");
-    let rig = setup.file("late", b"half a file".to_vec()).config("[plugins.late]").start().await;
+    let rig = setup
+        .file("late", b"half a file".to_vec())
+        .config("[plugins.late]")
+        .start()
+        .await;
     rig.until_plugin("late", "status", "refused").await;
     rig
 }
@@ -33,7 +37,10 @@ async fn events_are_kept_until_it_loads_and_it_gets_only_those_that_it_wants() {
     rig.expect_counts("late", 50, 30).await;
     rig.until_quiet().await;
     assert_eq!(rig.status().await["dead"], 0);
-    assert_eq!(rig.steps(&unwanted).await, ["received", "done", "cancelled"]);
+    assert_eq!(
+        rig.steps(&unwanted).await,
+        ["received", "done", "cancelled"]
+    );
 }
 
 #[tokio::test]

@@ -11,21 +11,37 @@ use rig::*;
 async fn a_java_bean_is_read_as_data_and_nothing_in_it_runs() {
     let (rig, amqp) = (Rig::setup().lay_out(), Amqp::shared().await);
     let mut java = tokio::process::Command::new(provided("ANDON_TEST_JAVA"));
-    java.arg("-Dfile.encoding=UTF-8").arg(repository().join("tests/clients/Beans.java")).arg(rig.path(""));
+    java.arg("-Dfile.encoding=UTF-8")
+        .arg(repository().join("tests/clients/Beans.java"))
+        .arg(rig.path(""));
     assert!(java.status().await.unwrap().success());
-    rig.write_config(&format!("{}\n[plugins.puppet]\nsettings.do = [\"mirror\"]", amqp.workshop(&amqp.url)));
+    rig.write_config(&format!(
+        "{}\n[plugins.puppet]\nsettings.do = [\"mirror\"]",
+        amqp.workshop(&amqp.url)
+    ));
     rig.install("puppet", &wasm::built("puppet"));
     rig.start().await;
     rig.until_link("consume", "equipment", "up").await;
 
-    let properties = lapin::BasicProperties::default().with_content_type("application/x-java-serialized-object".into());
-    let beans = ["loop", "bomb", "deep", "url", "wrapped", "flat", "values", "trap"];
+    let properties = lapin::BasicProperties::default()
+        .with_content_type("application/x-java-serialized-object".into());
+    let beans = [
+        "loop", "bomb", "deep", "url", "wrapped", "flat", "values", "trap",
+    ];
     assert!(
-        amqp.try_publish("equipment", beans.map(|bean| (fs::read(rig.path(bean)).unwrap(), properties.clone()))).await
+        amqp.try_publish(
+            "equipment",
+            beans.map(|bean| (fs::read(rig.path(bean)).unwrap(), properties.clone()))
+        )
+        .await
     );
     rig.until_plugin("puppet", "done", 4).await;
 
-    let data = async |uid| rig.state("puppet", "9007199254740993", uid).await["data"].text().to_owned();
+    let data = async |uid| {
+        rig.state("puppet", "9007199254740993", uid).await["data"]
+            .text()
+            .to_owned()
+    };
     assert_eq!(data("wrapped").await, r#"{"celsius":212.5}"#);
     assert_eq!(
         data("flat").await,
@@ -47,15 +63,30 @@ async fn a_java_bean_is_read_as_data_and_nothing_in_it_runs() {
     ];
     let dead = rig.dead().await;
     assert_eq!(dead.len(), reasons.len());
-    dead.iter().zip(reasons).for_each(|(letter, reason)| assert_has(letter["reason"].text(), reason));
+    dead.iter()
+        .zip(reasons)
+        .for_each(|(letter, reason)| assert_has(letter["reason"].text(), reason));
 
     // Cut short or with a byte changed, a stream is read or refused, and the host goes on.
-    let (whole, mut random) = (fs::read(rig.path("values")).unwrap(), fastrand::Rng::with_seed(1));
+    let (whole, mut random) = (
+        fs::read(rig.path("values")).unwrap(),
+        fastrand::Rng::with_seed(1),
+    );
     for round in 0..1500 {
-        let mut bytes = whole[..if round % 5 == 0 { random.usize(5..whole.len()) } else { whole.len() }].to_vec();
+        let mut bytes = whole[..if round % 5 == 0 {
+            random.usize(5..whole.len())
+        } else {
+            whole.len()
+        }]
+            .to_vec();
         let place = random.usize(4..bytes.len());
         bytes[place] = [0, 0x7F, 0xFF, random.u8(0x70..0x7F)][round % 4];
-        let answer = Answer::to(rig.http.post(format!("{}/v1/events?dry_run=true", rig.url)).body(bytes)).await;
+        let answer = Answer::to(
+            rig.http
+                .post(format!("{}/v1/events?dry_run=true", rig.url))
+                .body(bytes),
+        )
+        .await;
         assert!([200, 400, 413].contains(&answer.status), "{}", answer.text);
     }
 }
@@ -63,20 +94,37 @@ async fn a_java_bean_is_read_as_data_and_nothing_in_it_runs() {
 #[tokio::test]
 async fn a_cloud_event_is_named_by_its_type_and_is_a_duplicate_only_within_its_source() {
     let modules = "[modules.equipment]\nnumber = 1\nevents = { reading = 1, \"com.example.press.stopped\" = 2 }";
-    let rig = Rig::setup().config(modules).plugin("puppet", "puppet", "settings.do = [\"keep\"]").start().await;
+    let rig = Rig::setup()
+        .config(modules)
+        .plugin("puppet", "puppet", "settings.do = [\"keep\"]")
+        .start()
+        .await;
     let cloud = |kind, source| json!({ "specversion": "1.0", "type": kind, "source": source, "id": "1", "subject": "press-17" });
     let events = [
         cloud("equipment.reading", "/a").with("data", json!({ "n": 1 })),
         cloud("equipment.reading", "/a").with("data", json!({ "n": 2 })),
         cloud("equipment.reading", "/b").with("data_base64", "eyJuIjozfQ=="),
-        cloud("com.example.press.stopped", "/a").with("partitionkey", "line-2").with("data_base64", "/w=="),
+        cloud("com.example.press.stopped", "/a")
+            .with("partitionkey", "line-2")
+            .with("data_base64", "/w=="),
     ];
-    let answer = rig.post("/v1/events?wait=true", json!(events)).await.expect(200);
-    assert_eq!((answer["duplicates"].number(), answer["uids"][0].text()), (1, "1"));
-    assert_eq!(rig.state("puppet", "press-17", "1:1").await, json!([{ "n": 1 }, { "n": 3 }]));
+    let answer = rig
+        .post("/v1/events?wait=true", json!(events))
+        .await
+        .expect(200);
+    assert_eq!(
+        (answer["duplicates"].number(), answer["uids"][0].text()),
+        (1, "1")
+    );
+    assert_eq!(
+        rig.state("puppet", "press-17", "1:1").await,
+        json!([{ "n": 1 }, { "n": 3 }])
+    );
     assert_eq!(rig.state("puppet", "line-2", "1:2").await, json!(["/w=="]));
     assert_has(
-        &rig.post("/v1/events", cloud("com.example.other", "/a")).await.refusal(400),
+        &rig.post("/v1/events", cloud("com.example.other", "/a"))
+            .await
+            .refusal(400),
         "com.example.other is not",
     );
 }

@@ -6,8 +6,21 @@ use rig::*;
 async fn commands_are_held_to_their_prefixes_and_outlast_a_restart() {
     let redis = Redis::started();
     let setup = Rig::setup().config(&format!("redis.cache.url = {:?}", redis.url));
-    let rig = setup.plugin("clerk", "clerk", "allow_redis.cache = [\"a:\", \"b:\"]\nretry = []").start().await;
-    let run = |command: &str| scripted("k", 0, json!([{ "redis": command.split(' ').collect::<Vec<_>>() }]));
+    let rig = setup
+        .plugin(
+            "clerk",
+            "clerk",
+            "allow_redis.cache = [\"a:\", \"b:\"]\nretry = []",
+        )
+        .start()
+        .await;
+    let run = |command: &str| {
+        scripted(
+            "k",
+            0,
+            json!([{ "redis": command.split(' ').collect::<Vec<_>>() }]),
+        )
+    };
     redis.command(&["SET", "secret", "kept"]);
 
     for (command, answer) in [
@@ -36,7 +49,10 @@ async fn commands_are_held_to_their_prefixes_and_outlast_a_restart() {
     redis.server.kill();
     rig.expect("dead", run("GET a:1")).await;
     redis.start();
-    until("it has connected again", async || rig.results(run("GET a:1")).await[0]["outcome"] == "done").await;
+    until("it has connected again", async || {
+        rig.results(run("GET a:1")).await[0]["outcome"] == "done"
+    })
+    .await;
     assert_eq!(rig.logged(PASSWORD), 0);
 }
 
@@ -44,8 +60,14 @@ async fn commands_are_held_to_their_prefixes_and_outlast_a_restart() {
 async fn after_a_failover_commands_go_to_the_new_primary() {
     let (old, new) = (Redis::started(), Redis::started());
     let name = Forwarder::to(old.port).await;
-    let setup = Rig::setup().config(&format!("redis.cache.url = \"redis://:{PASSWORD}@{}\"", name.address));
-    let rig = setup.plugin("clerk", "clerk", "allow_redis.cache = [\"a:\"]\nretry = []").start().await;
+    let setup = Rig::setup().config(&format!(
+        "redis.cache.url = \"redis://:{PASSWORD}@{}\"",
+        name.address
+    ));
+    let rig = setup
+        .plugin("clerk", "clerk", "allow_redis.cache = [\"a:\"]\nretry = []")
+        .start()
+        .await;
     let count = || scripted("k", 0, json!([{ "redis": ["INCR", "a:count"] }]));
     rig.expect("done", count()).await;
 

@@ -23,8 +23,18 @@ async fn a_version_that_fails_or_rejects_everything_is_rolled_back_and_no_event_
 
         rig.crash_and_restart().await;
         let plugin = rig.plugin("counter").await;
-        assert_eq!((&plugin["version"], plugin["dead"].number(), plugin["waiting"].number()), (&good, 0, 0));
-        assert_has(plugin["error"].text(), &format!("version {bad} was rolled back"));
+        assert_eq!(
+            (
+                &plugin["version"],
+                plugin["dead"].number(),
+                plugin["waiting"].number()
+            ),
+            (&good, 0, 0)
+        );
+        assert_has(
+            plugin["error"].text(),
+            &format!("version {bad} was rolled back"),
+        );
     }
 }
 
@@ -33,22 +43,37 @@ async fn rejected_events_of_one_key_go_back_ahead_of_its_later_ones() {
     let (rig, _) = healthy("reject").await;
     rig.replace("counter", &wasm::built("puppet")).await;
     rig.publish(rounds(1, 1, 50)).await;
-    rig.until_state("counter", "k0", "tally", json!({ "count": 51, "last": 50, "out_of_order": 0, "retried": 0 }))
-        .await;
+    rig.until_state(
+        "counter",
+        "k0",
+        "tally",
+        json!({ "count": 51, "last": 50, "out_of_order": 0, "retried": 0 }),
+    )
+    .await;
 }
 
 #[tokio::test]
 async fn an_operator_can_roll_back_and_accept_and_a_changed_file_is_tried_again() {
     let (rig, good) = healthy("reject").await;
-    assert_has(&rig.cli(&["plugins", "rollback", "counter"]).await.error(), "has no earlier version");
+    assert_has(
+        &rig.cli(&["plugins", "rollback", "counter"]).await.error(),
+        "has no earlier version",
+    );
     let bad = rig.replace("counter", &wasm::built("puppet")).await;
-    assert_has(&rig.cli(&["plugins", "rollback", "counter"]).await.ok(), good.text());
+    assert_has(
+        &rig.cli(&["plugins", "rollback", "counter"]).await.ok(),
+        good.text(),
+    );
     rig.expect("done", event("k0", 1)).await;
 
     assert_has(&rig.cli(&["plugins", "accept", "counter"]).await.ok(), &bad);
     rig.publish(rounds(30, 2, 1)).await;
     rig.until_plugin("counter", "dead", 30).await;
-    assert_eq!(rig.plugin("counter").await["version"], bad, "an accepted version is not on probation");
+    assert_eq!(
+        rig.plugin("counter").await["version"],
+        bad,
+        "an accepted version is not on probation"
+    );
 
     rig.cli(&["plugins", "rollback", "counter"]).await.ok();
     rig.replace("counter", &wasm::edition("counter", 1)).await;

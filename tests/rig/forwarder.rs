@@ -33,7 +33,11 @@ impl Forwarder {
                 tokio::spawn(carry(client, current.load(SeqCst)));
             }
         });
-        Self { address, target, _server: server }
+        Self {
+            address,
+            target,
+            _server: server,
+        }
     }
 
     pub fn point_at(&self, port: u16) {
@@ -45,5 +49,7 @@ async fn carry(mut client: TcpStream, port: u16) -> io::Result<()> {
     let mut server = TcpStream::connect(("127.0.0.1", port)).await?;
     client.set_nodelay(true)?;
     server.set_nodelay(true)?;
-    tokio::io::copy_bidirectional(&mut client, &mut server).await.map(drop)
+    tokio::io::copy_bidirectional(&mut client, &mut server)
+        .await
+        .map(drop)
 }

@@ -13,11 +13,18 @@ pub struct Mailpit {
 impl Mailpit {
     pub fn stopped() -> Self {
         let [port, api_port] = [free_port(), free_port()];
-        Self { server: Server::new("ANDON_TEST_MAILPIT", &[port, api_port]), port, api_port }
+        Self {
+            server: Server::new("ANDON_TEST_MAILPIT", &[port, api_port]),
+            port,
+            api_port,
+        }
     }
 
     pub fn start(&self, options: &str) {
-        let ports = format!("--smtp 127.0.0.1:{} --listen 127.0.0.1:{}", self.port, self.api_port);
+        let ports = format!(
+            "--smtp 127.0.0.1:{} --listen 127.0.0.1:{}",
+            self.port, self.api_port
+        );
         self.server.start(&format!(
             "mailpit --disable-version-check --smtp-disable-rdns --database mail.db {ports} {options}"
         ));
@@ -25,8 +32,17 @@ impl Mailpit {
 
     /// Newest first.
     pub async fn inbox(&self) -> Vec<Value> {
-        let request = reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap();
-        let request = request.get(format!("http://127.0.0.1:{}/api/v1/messages", self.api_port));
-        Answer::to(request).await.expect(200)["messages"].list().to_vec()
+        let request = reqwest::Client::builder()
+            .no_proxy()
+            .tls_certs_only([])
+            .build()
+            .unwrap();
+        let request = request.get(format!(
+            "http://127.0.0.1:{}/api/v1/messages",
+            self.api_port
+        ));
+        Answer::to(request).await.expect(200)["messages"]
+            .list()
+            .to_vec()
     }
 }

@@ -46,7 +46,9 @@ pub const DEADLINE: Duration = Duration::from_secs(60);
 
 /// A path that `scripts/test` provides.
 pub fn provided(variable: &str) -> PathBuf {
-    env::var_os(variable).unwrap_or_else(|| panic!("{variable} is not set: run the tests with scripts/test")).into()
+    env::var_os(variable)
+        .unwrap_or_else(|| panic!("{variable} is not set: run the tests with scripts/test"))
+        .into()
 }
 
 /// `scripts/test` runs the same promises again with `ANDON_TEST_STORE=postgres`.
@@ -65,21 +67,31 @@ pub fn read_source(path: &str) -> String {
 /// Below the range that the system hands out, so that it is still free after a restart.
 pub fn free_port() -> u16 {
     static NEXT: AtomicU32 = AtomicU32::new(0);
-    let ports =
-        std::iter::repeat_with(|| 20_000 + ((std::process::id() * 701 + NEXT.fetch_add(1, Relaxed)) % 12_000) as u16);
-    ports.take(12_000).find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok()).expect("a free port")
+    let ports = std::iter::repeat_with(|| {
+        20_000 + ((std::process::id() * 701 + NEXT.fetch_add(1, Relaxed)) % 12_000) as u16
+    });
+    ports
+        .take(12_000)
+        .find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok())
+        .expect("a free port")
 }
 
 pub async fn until(what: &str, mut holds: impl AsyncFnMut() -> bool) {
     let began = Instant::now();
     while !holds().await {
         assert!(began.elapsed() < DEADLINE, "timed out waiting until {what}");
-        tokio::time::sleep((began.elapsed() / 10).clamp(Duration::from_millis(5), Duration::from_millis(100))).await;
+        tokio::time::sleep(
+            (began.elapsed() / 10).clamp(Duration::from_millis(5), Duration::from_millis(100)),
+        )
+        .await;
     }
 }
 
 pub fn now_ms() -> i64 {
-    SystemTime::UNIX_EPOCH.elapsed().expect("the clock is set").as_millis() as i64
+    SystemTime::UNIX_EPOCH
+        .elapsed()
+        .expect("the clock is set")
+        .as_millis() as i64
 }
 
 /// Event 1:1 with a new uid. `n` is what the guests note and keep in order.
@@ -108,17 +120,20 @@ impl Json for Value {
 
     #[track_caller]
     fn text(&self) -> &str {
-        self.as_str().unwrap_or_else(|| panic!("{self} is not a string"))
+        self.as_str()
+            .unwrap_or_else(|| panic!("{self} is not a string"))
     }
 
     #[track_caller]
     fn number(&self) -> u64 {
-        self.as_u64().unwrap_or_else(|| panic!("{self} is not a count"))
+        self.as_u64()
+            .unwrap_or_else(|| panic!("{self} is not a count"))
     }
 
     #[track_caller]
     fn list(&self) -> &[Value] {
-        self.as_array().unwrap_or_else(|| panic!("{self} is not a list"))
+        self.as_array()
+            .unwrap_or_else(|| panic!("{self} is not a list"))
     }
 }
 

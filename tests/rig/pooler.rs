@@ -28,8 +28,15 @@ impl PgBouncer {
             &format!("default_pool_size = {sessions}"),
         ];
         fs::write(server.path("pgbouncer.ini"), config.join("\n") + "\n").unwrap();
-        fs::write(server.path("users.txt"), format!("\"root\" \"{PASSWORD}\"\n")).unwrap();
+        fs::write(
+            server.path("users.txt"),
+            format!("\"root\" \"{PASSWORD}\"\n"),
+        )
+        .unwrap();
         server.start(&format!("{NOT_ROOT}; $as pgbouncer pgbouncer.ini"));
-        Self { address: format!("127.0.0.1:{port}"), _server: server }
+        Self {
+            address: format!("127.0.0.1:{port}"),
+            _server: server,
+        }
     }
 }

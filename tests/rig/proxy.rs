@@ -45,7 +45,10 @@ pub struct Proxy {
 impl Proxy {
     pub async fn to(broker_port: u16) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let (url, shared) = (format!("amqp://{}", listener.local_addr().unwrap()), Arc::new(Shared::default()));
+        let (url, shared) = (
+            format!("amqp://{}", listener.local_addr().unwrap()),
+            Arc::new(Shared::default()),
+        );
         let (mut server, state) = (JoinSet::new(), shared.clone());
         server.spawn(async move {
             while let Ok((host, _)) = listener.accept().await {
@@ -59,7 +62,11 @@ impl Proxy {
                 });
             }
         });
-        Self { url, shared, _server: server }
+        Self {
+            url,
+            shared,
+            _server: server,
+        }
     }
 
     /// Closes every open connection.
@@ -97,12 +104,22 @@ async fn carry(mut host: TcpStream, broker_port: u16, shared: &Shared) -> io::Re
     broker.write_all(&greeting).await?;
 
     let ((from_host, to_host), (from_broker, to_broker)) = (host.split(), broker.split());
-    let (mut from_host, mut from_broker) = (BufReader::new(from_host), BufReader::with_capacity(1 << 16, from_broker));
-    let (mut to_host, to_broker) = (BufWriter::with_capacity(1 << 16, to_host), Mutex::new(to_broker));
+    let (mut from_host, mut from_broker) = (
+        BufReader::new(from_host),
+        BufReader::with_capacity(1 << 16, from_broker),
+    );
+    let (mut to_host, to_broker) = (
+        BufWriter::with_capacity(1 << 16, to_host),
+        Mutex::new(to_broker),
+    );
     let (freezes, acks) = (shared.freezes.load(SeqCst), || *shared.acks.lock().unwrap());
     let next = async |reader: &mut (dyn AsyncBufRead + Unpin + Send)| -> io::Result<Vec<u8>> {
         let frame = read_frame(reader).await;
-        if shared.freezes.load(SeqCst) != freezes { std::future::pending().await } else { frame }
+        if shared.freezes.load(SeqCst) != freezes {
+            std::future::pending().await
+        } else {
+            frame
+        }
     };
     let is = |frame: &[u8], method: [u8; 4]| frame[0] == 1 && frame[7..].starts_with(&method);
 
@@ -124,7 +141,9 @@ async fn carry(mut host: TcpStream, broker_port: u16, shared: &Shared) -> io::Re
                     to_broker
                         .lock()
                         .await
-                        .write_all(&[&frame[..3], &[0, 0, 0, 13], &BASIC_ACK, tag, &[0, 0xCE]].concat())
+                        .write_all(
+                            &[&frame[..3], &[0, 0, 0, 13], &BASIC_ACK, tag, &[0, 0xCE]].concat(),
+                        )
                         .await?;
                 }
             }
@@ -143,7 +162,10 @@ async fn carry(mut host: TcpStream, broker_port: u16, shared: &Shared) -> io::Re
 async fn read_frame(reader: &mut (dyn AsyncBufRead + Unpin + Send)) -> io::Result<Vec<u8>> {
     let mut frame = vec![0; 7];
     reader.read_exact(&mut frame).await?;
-    frame.resize(8 + u32::from_be_bytes([frame[3], frame[4], frame[5], frame[6]]) as usize, 0);
+    frame.resize(
+        8 + u32::from_be_bytes([frame[3], frame[4], frame[5], frame[6]]) as usize,
+        0,
+    );
     reader.read_exact(&mut frame[7..]).await?;
     Ok(frame)
 }

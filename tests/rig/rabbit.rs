@@ -44,7 +44,9 @@ impl Rabbit {
         epmd.start(&format!("epmd -port {epmd_port} -address 127.0.0.1"));
         let peers: String = (1..)
             .zip(names)
-            .map(|(n, name)| format!("cluster_formation.classic_config.nodes.{n} = {name}@localhost\n"))
+            .map(|(n, name)| {
+                format!("cluster_formation.classic_config.nodes.{n} = {name}@localhost\n")
+            })
             .collect();
         let nodes = names.map(|name| Self::node(name, epmd_port, "rabbitmq-server", &[], &peers));
         for node in &nodes {
@@ -58,14 +60,33 @@ impl Rabbit {
 
     /// Which of the nodes leads this quorum queue, as far as the first knows.
     pub fn leader(nodes: &[impl Borrow<Self>], queue: &str) -> usize {
-        let queues = nodes[0].borrow().server.run("rabbitmqctl list_queues name leader --timeout 30");
-        let leads = |node: &Self| queues.lines().any(|row| row == format!("{queue}\t{}@localhost", node.name));
-        nodes.iter().position(|node| leads(node.borrow())).unwrap_or_else(|| panic!("{queue} has no leader:\n{queues}"))
+        let queues = nodes[0]
+            .borrow()
+            .server
+            .run("rabbitmqctl list_queues name leader --timeout 30");
+        let leads = |node: &Self| {
+            queues
+                .lines()
+                .any(|row| row == format!("{queue}\t{}@localhost", node.name))
+        };
+        nodes
+            .iter()
+            .position(|node| leads(node.borrow()))
+            .unwrap_or_else(|| panic!("{queue} has no leader:\n{queues}"))
     }
 
-    fn node(name: &'static str, epmd_port: u16, script: &'static str, more_ports: &[u16], more_config: &str) -> Self {
+    fn node(
+        name: &'static str,
+        epmd_port: u16,
+        script: &'static str,
+        more_ports: &[u16],
+        more_config: &str,
+    ) -> Self {
         let [port, tls_port, cluster_port] = [(); 3].map(|()| free_port());
-        let server = Server::new("ANDON_TEST_RABBITMQ", &[&[port, tls_port], more_ports].concat());
+        let server = Server::new(
+            "ANDON_TEST_RABBITMQ",
+            &[&[port, tls_port], more_ports].concat(),
+        );
         let home = server.path("").display().to_string();
         let config = format!(
             "listeners.tcp.default = 127.0.0.1:{port}
@@ -76,7 +97,11 @@ impl Rabbit {
              distribution.listener.interface = 127.0.0.1
              {more_config}"
         );
-        fs::write(server.path("rabbitmq.conf"), config.lines().map(str::trim).collect::<Vec<_>>().join("\n")).unwrap();
+        fs::write(
+            server.path("rabbitmq.conf"),
+            config.lines().map(str::trim).collect::<Vec<_>>().join("\n"),
+        )
+        .unwrap();
         fs::write(server.path("enabled_plugins"), "[].").unwrap();
         server.certify();
         let server = server
@@ -84,12 +109,24 @@ impl Rabbit {
             .with("ERL_EPMD_ADDRESS", "127.0.0.1")
             .with("RABBITMQ_NODENAME", format!("{name}@localhost"))
             .with("RABBITMQ_DIST_PORT", cluster_port)
-            .with("RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS", "+sbwt none +sbwtdcpu none +sbwtdio none")
+            .with(
+                "RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS",
+                "+sbwt none +sbwtdcpu none +sbwtdio none",
+            )
             .with("RABBITMQ_CONFIG_FILE", format!("{home}rabbitmq.conf"))
-            .with("RABBITMQ_ENABLED_PLUGINS_FILE", format!("{home}enabled_plugins"))
+            .with(
+                "RABBITMQ_ENABLED_PLUGINS_FILE",
+                format!("{home}enabled_plugins"),
+            )
             .with("RABBITMQ_MNESIA_BASE", format!("{home}data"))
             .with("RABBITMQ_LOG_BASE", format!("{home}logs"));
-        Self { server, name, script, port, tls_port }
+        Self {
+            server,
+            name,
+            script,
+            port,
+            tls_port,
+        }
     }
 
     pub fn url(&self) -> String {

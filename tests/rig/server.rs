@@ -42,14 +42,27 @@ impl Server {
         let folder = TempDir::with_prefix("andon-server-").unwrap();
         // Some servers refuse to run as root, and the user that they run as must get in.
         fs::set_permissions(&folder, fs::Permissions::from_mode(0o755)).unwrap();
-        let path = format!("{}/bin:{}", provided(installed).display(), env::var("PATH").unwrap());
+        let path = format!(
+            "{}/bin:{}",
+            provided(installed).display(),
+            env::var("PATH").unwrap()
+        );
         let home = folder.path().display().to_string();
-        let server = Self { folder, variables: Vec::new(), ports: ports.to_vec(), process: Mutex::default() };
-        server.with("PATH", path).with("HOME", home).with("LC_ALL", "C.UTF-8")
+        let server = Self {
+            folder,
+            variables: Vec::new(),
+            ports: ports.to_vec(),
+            process: Mutex::default(),
+        };
+        server
+            .with("PATH", path)
+            .with("HOME", home)
+            .with("LC_ALL", "C.UTF-8")
     }
 
     pub fn with(mut self, variable: &str, value: impl ToString) -> Self {
-        self.variables.push((variable.to_owned(), value.to_string()));
+        self.variables
+            .push((variable.to_owned(), value.to_string()));
         self
     }
 
@@ -64,14 +77,21 @@ impl Server {
 
     fn shell(&self, script: &str) -> Command {
         let mut command = Command::new("sh");
-        command.args(["-c", script]).current_dir(&self.folder).envs(self.variables.clone());
+        command
+            .args(["-c", script])
+            .current_dir(&self.folder)
+            .envs(self.variables.clone());
         command
     }
 
     /// Runs a shell command in the server's folder, and returns what it printed.
     pub fn run(&self, script: &str) -> String {
         let output = self.shell(script).output().unwrap();
-        assert!(output.status.success(), "{script}: {}", String::from_utf8_lossy(&output.stderr));
+        assert!(
+            output.status.success(),
+            "{script}: {}",
+            String::from_utf8_lossy(&output.stderr)
+        );
         String::from_utf8_lossy(&output.stdout).into()
     }
 
@@ -79,7 +99,11 @@ impl Server {
     pub fn spawn(&self, script: &str) {
         let output = File::create(self.path("output")).unwrap();
         let mut command = self.shell(&format!("{script} &\n{SUPERVISE}"));
-        command.process_group(0).stdin(Stdio::piped()).stdout(output.try_clone().unwrap()).stderr(output);
+        command
+            .process_group(0)
+            .stdin(Stdio::piped())
+            .stdout(output.try_clone().unwrap())
+            .stderr(output);
         *self.process.lock().unwrap() = Some(command.spawn().unwrap());
     }
 

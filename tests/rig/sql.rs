@@ -12,7 +12,8 @@ use crate::{Server, free_port, until};
 pub const PASSWORD: &str = "s3cr3t";
 
 /// PostgreSQL and PgBouncer refuse to run as root. In a user namespace they are not, and still own their files.
-pub(crate) const NOT_ROOT: &str = r#"as=; [ "$(id -u)" = 0 ] && as="unshare --map-user=1000 --map-group=1000""#;
+pub(crate) const NOT_ROOT: &str =
+    r#"as=; [ "$(id -u)" = 0 ] && as="unshare --map-user=1000 --map-group=1000""#;
 
 pub struct SqlServer {
     server: Server,
@@ -30,7 +31,8 @@ impl SqlServer {
 
     /// The oldest version that the store supports.
     pub fn old_postgres() -> &'static Self {
-        static SHARED: LazyLock<SqlServer> = LazyLock::new(|| SqlServer::new_postgres("ANDON_TEST_OLD_POSTGRES"));
+        static SHARED: LazyLock<SqlServer> =
+            LazyLock::new(|| SqlServer::new_postgres("ANDON_TEST_OLD_POSTGRES"));
         &SHARED
     }
 
@@ -62,10 +64,18 @@ impl SqlServer {
     }
 
     fn start_postgres(server: Server, port: u16) -> Self {
-        let options = format!("-D data -h 127.0.0.1 -p {port} -k '' -N 300 -c ssl=on -c deadlock_timeout=100ms");
+        let options = format!(
+            "-D data -h 127.0.0.1 -p {port} -k '' -N 300 -c ssl=on -c deadlock_timeout=100ms"
+        );
         // After a kill, it starts once the old one's children have gone.
         let script = format!("{NOT_ROOT}; until $as postgres {options}; do sleep 0.2; done");
-        Self { server, scheme: "postgres", script, port }.started()
+        Self {
+            server,
+            scheme: "postgres",
+            script,
+            port,
+        }
+        .started()
     }
 
     pub fn mysql() -> &'static Self {
@@ -73,7 +83,9 @@ impl SqlServer {
             let port = free_port();
             let server = Server::new("ANDON_TEST_SERVERS", &[port]);
             server.certify();
-            let users = format!("ALTER USER root@localhost IDENTIFIED BY '{PASSWORD}';\nCREATE DATABASE postgres;");
+            let users = format!(
+                "ALTER USER root@localhost IDENTIFIED BY '{PASSWORD}';\nCREATE DATABASE postgres;"
+            );
             std::fs::write(server.path("users.sql"), users).unwrap();
             let mysqld = "mysqld --no-defaults --user=$(id -un) --datadir=$PWD/data --innodb-redo-log-capacity=64M";
             server.run(&format!("{mysqld} --initialize-insecure"));
@@ -81,7 +93,13 @@ impl SqlServer {
                 "{mysqld} --bind-address=127.0.0.1 --port={port} --socket= --mysqlx=OFF --skip-log-bin --performance-schema=OFF \
                  --max-connections=300 --init-file=$PWD/users.sql --ssl-cert=$PWD/server.pem --ssl-key=$PWD/server.key"
             );
-            SqlServer { server, scheme: "mysql", script, port }.started()
+            SqlServer {
+                server,
+                scheme: "mysql",
+                script,
+                port,
+            }
+            .started()
         });
         &SHARED
     }
@@ -95,7 +113,9 @@ impl SqlServer {
     pub fn own_old_mysql() -> Self {
         let port = free_port();
         let server = Server::new("ANDON_TEST_OLD_MYSQL", &[port]);
-        let users = format!("ALTER USER root@localhost IDENTIFIED BY '{PASSWORD}';\nCREATE DATABASE postgres;");
+        let users = format!(
+            "ALTER USER root@localhost IDENTIFIED BY '{PASSWORD}';\nCREATE DATABASE postgres;"
+        );
         std::fs::write(server.path("users.sql"), users).unwrap();
         let mysqld = "mysqld --no-defaults --user=$(id -un) --datadir=$PWD/data --character-set-server=utf8mb4";
         server.run(&format!("{mysqld} --initialize-insecure"));
@@ -103,7 +123,13 @@ impl SqlServer {
             "{mysqld} --bind-address=127.0.0.1 --port={port} --socket=$PWD/socket --performance-schema=OFF \
              --init-file=$PWD/users.sql"
         );
-        Self { server, scheme: "mysql", script, port }.started()
+        Self {
+            server,
+            scheme: "mysql",
+            script,
+            port,
+        }
+        .started()
     }
 
     /// It has no users, and takes any password. Its `max_allowed_packet` is 1 MiB.
@@ -117,7 +143,13 @@ impl SqlServer {
                  --bind-address=127.0.0.1 --port={port} --socket=$PWD/socket --skip-grant-tables \
                  --character-set-server=utf8mb4 --innodb-log-file-size=16M --max-allowed-packet=1M"
             );
-            SqlServer { server, scheme: "mysql", script, port }.started()
+            SqlServer {
+                server,
+                scheme: "mysql",
+                script,
+                port,
+            }
+            .started()
         });
         &SHARED
     }
@@ -146,8 +178,10 @@ impl SqlServer {
 
     /// That of a new database. Blocks.
     pub fn store_url(&self) -> String {
-        let (name, url) =
-            (format!("s{}", fastrand::u32(..)), format!("postgres://root:{PASSWORD}@127.0.0.1:{}", self.port));
+        let (name, url) = (
+            format!("s{}", fastrand::u32(..)),
+            format!("postgres://root:{PASSWORD}@127.0.0.1:{}", self.port),
+        );
         self.server.run(&format!(
             "until pg_isready -d {url}; do sleep 0.1; done; psql {url}/postgres -c 'CREATE DATABASE {name}'"
         ));
@@ -155,12 +189,16 @@ impl SqlServer {
     }
 
     pub async fn database(&self) -> Db {
-        self.database_named(&format!("t{}", fastrand::u32(..))).await
+        self.database_named(&format!("t{}", fastrand::u32(..)))
+            .await
     }
 
     pub async fn database_named(&self, name: &str) -> Db {
         let url = self.url();
-        Db::connect(format!("{url}/postgres")).await.run(&format!("CREATE DATABASE {name}")).await;
+        Db::connect(format!("{url}/postgres"))
+            .await
+            .run(&format!("CREATE DATABASE {name}"))
+            .await;
         Db::connect(format!("{url}/{name}")).await
     }
 }
@@ -186,15 +224,21 @@ impl Db {
                     .await
                     .ok()
                     .map(|conn| Client::MySql(conn.into())),
-                false => tokio_postgres::connect(&url, NoTls).await.ok().map(|(client, socket)| {
-                    tokio::spawn(socket);
-                    Client::Postgres(client)
-                }),
+                false => tokio_postgres::connect(&url, NoTls)
+                    .await
+                    .ok()
+                    .map(|(client, socket)| {
+                        tokio::spawn(socket);
+                        Client::Postgres(client)
+                    }),
             };
             client.is_some()
         })
         .await;
-        Self { url, client: client.unwrap() }
+        Self {
+            url,
+            client: client.unwrap(),
+        }
     }
 
     pub async fn another(&self) -> Self {
@@ -207,7 +251,11 @@ impl Db {
 
     /// Its URL with these in place of its host and port.
     pub fn url_at(&self, hosts: &str) -> String {
-        format!("{}@{hosts}/{}", self.url.split_once('@').unwrap().0, self.name())
+        format!(
+            "{}@{hosts}/{}",
+            self.url.split_once('@').unwrap().0,
+            self.name()
+        )
     }
 
     pub fn is_postgres(&self) -> bool {
@@ -219,24 +267,47 @@ impl Db {
         let join = |values: Vec<String>| values.join(" ");
         match &self.client {
             Client::Postgres(client) => {
-                let messages = client.simple_query(sql).await.unwrap_or_else(|error| panic!("{sql:.200}: {error:?}"));
-                let rows = messages
-                    .iter()
-                    .filter_map(|message| if let SimpleQueryMessage::Row(row) = message { Some(row) } else { None });
-                rows.map(|row| join((0..row.len()).map(|index| row.get(index).unwrap_or("").to_owned()).collect()))
-                    .collect()
+                let messages = client
+                    .simple_query(sql)
+                    .await
+                    .unwrap_or_else(|error| panic!("{sql:.200}: {error:?}"));
+                let rows = messages.iter().filter_map(|message| {
+                    if let SimpleQueryMessage::Row(row) = message {
+                        Some(row)
+                    } else {
+                        None
+                    }
+                });
+                rows.map(|row| {
+                    join(
+                        (0..row.len())
+                            .map(|index| row.get(index).unwrap_or("").to_owned())
+                            .collect(),
+                    )
+                })
+                .collect()
             }
             Client::MySql(client) => {
-                let rows: Vec<mysql_async::Row> =
-                    client.lock().await.query(sql).await.unwrap_or_else(|error| panic!("{sql:.200}: {error}"));
-                let text = |value| mysql_async::from_value::<Option<String>>(value).unwrap_or_default();
-                rows.into_iter().map(|row| join(row.unwrap().into_iter().map(text).collect())).collect()
+                let rows: Vec<mysql_async::Row> = client
+                    .lock()
+                    .await
+                    .query(sql)
+                    .await
+                    .unwrap_or_else(|error| panic!("{sql:.200}: {error}"));
+                let text =
+                    |value| mysql_async::from_value::<Option<String>>(value).unwrap_or_default();
+                rows.into_iter()
+                    .map(|row| join(row.unwrap().into_iter().map(text).collect()))
+                    .collect()
             }
         }
     }
 
     pub async fn until(&self, sql: &str, rows: &[&str]) {
-        until(&format!("{sql} gives {rows:?}"), async || self.run(sql).await == rows).await;
+        until(&format!("{sql} gives {rows:?}"), async || {
+            self.run(sql).await == rows
+        })
+        .await;
     }
 
     /// A `[sql]` table with these further lines.
@@ -264,10 +335,15 @@ impl Redis {
     }
 
     pub fn start(&self) {
-        self.server.start(&format!("redis-server --bind 127.0.0.1 --port $PORT --save '' --requirepass {PASSWORD}"));
+        self.server.start(&format!(
+            "redis-server --bind 127.0.0.1 --port $PORT --save '' --requirepass {PASSWORD}"
+        ));
     }
 
     pub fn command(&self, words: &[&str]) -> Option<String> {
-        redis::Cmd::new().arg(words).query(&mut redis::Client::open(&*self.url).unwrap()).unwrap()
+        redis::Cmd::new()
+            .arg(words)
+            .query(&mut redis::Client::open(&*self.url).unwrap())
+            .unwrap()
     }
 }

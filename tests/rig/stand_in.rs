@@ -31,7 +31,9 @@ impl Request {
     }
 
     pub fn header(&self, name: &str) -> &str {
-        self.headers.get(name).map_or("", |value| value.to_str().unwrap())
+        self.headers
+            .get(name)
+            .map_or("", |value| value.to_str().unwrap())
     }
 }
 
@@ -47,24 +49,52 @@ impl StandIn {
         Self::on(std::net::TcpListener::bind("127.0.0.1:0").unwrap(), answer)
     }
 
-    pub fn on(listener: std::net::TcpListener, answer: impl FnMut(&Request) -> (u16, String) + Send + 'static) -> Self {
+    pub fn on(
+        listener: std::net::TcpListener,
+        answer: impl FnMut(&Request) -> (u16, String) + Send + 'static,
+    ) -> Self {
         listener.set_nonblocking(true).unwrap();
         let listener = TcpListener::from_std(listener).unwrap();
-        let (url, requests) = (format!("http://{}", listener.local_addr().unwrap()), Arc::new(Mutex::new(Vec::new())));
+        let (url, requests) = (
+            format!("http://{}", listener.local_addr().unwrap()),
+            Arc::new(Mutex::new(Vec::new())),
+        );
         let (kept, answer) = (requests.clone(), Arc::new(Mutex::new(answer)));
         let routes = Router::new().fallback(
-            async move |method: Method, uri: Uri, Query(query): Query<_>, headers: HeaderMap, body: String| {
-                let request = Request { at_ms: now_ms(), method, path: uri.path().to_owned(), query, headers, body };
+            async move |method: Method,
+                        uri: Uri,
+                        Query(query): Query<_>,
+                        headers: HeaderMap,
+                        body: String| {
+                let request = Request {
+                    at_ms: now_ms(),
+                    method,
+                    path: uri.path().to_owned(),
+                    query,
+                    headers,
+                    body,
+                };
                 let (status, body) = answer.lock().unwrap()(&request);
                 kept.lock().unwrap().push(request);
                 let retry_after = (status == 429).then_some([("retry-after", "1")]);
-                let location = (300..400).contains(&status).then_some([("location", "/moved")]);
-                (StatusCode::from_u16(status).unwrap(), retry_after, location, body)
+                let location = (300..400)
+                    .contains(&status)
+                    .then_some([("location", "/moved")]);
+                (
+                    StatusCode::from_u16(status).unwrap(),
+                    retry_after,
+                    location,
+                    body,
+                )
             },
         );
         let mut server = JoinSet::new();
         server.spawn(async { axum::serve(listener, routes).await.unwrap() });
-        Self { url, requests, _server: server }
+        Self {
+            url,
+            requests,
+            _server: server,
+        }
     }
 
     /// Answers everything with `ok`.
@@ -74,13 +104,22 @@ impl StandIn {
 
     /// Redirects a path such as `/302/…` with that status, and answers `/moved` with 200. Every answer has `body`.
     pub async fn redirecting(body: &'static str) -> Self {
-        let status = |request: &Request| request.path.split('/').nth(1).and_then(|status| status.parse().ok());
+        let status = |request: &Request| {
+            request
+                .path
+                .split('/')
+                .nth(1)
+                .and_then(|status| status.parse().ok())
+        };
         Self::start(move |request| (status(request).unwrap_or(200), body.to_owned())).await
     }
 
     /// The lines of config that send a channel to this path.
     pub fn config(&self, path: &str) -> String {
-        format!("allow_http = [\"{0}\"]\nsettings.url = \"{0}{path}\"\n", self.url)
+        format!(
+            "allow_http = [\"{0}\"]\nsettings.url = \"{0}{path}\"\n",
+            self.url
+        )
     }
 
     pub fn requests(&self) -> Vec<Request> {
@@ -89,7 +128,10 @@ impl StandIn {
 
     /// Waits until there have been this many requests, and returns all.
     pub async fn until(&self, count: usize) -> Vec<Request> {
-        until(&format!("{count} requests have come"), async || self.requests().len() >= count).await;
+        until(&format!("{count} requests have come"), async || {
+            self.requests().len() >= count
+        })
+        .await;
         self.requests()
     }
 }

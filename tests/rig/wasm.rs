@@ -12,7 +12,11 @@ pub fn built(name: &str) -> Vec<u8> {
 
 /// The same code under another hash.
 pub fn edition(name: &str, number: u64) -> Vec<u8> {
-    [built(name), section(0, &sized(number.to_string().as_bytes()))].concat()
+    [
+        built(name),
+        section(0, &sized(number.to_string().as_bytes())),
+    ]
+    .concat()
 }
 
 /// The plugin as if it had been built for another version of the contract.
@@ -28,7 +32,11 @@ pub fn for_contract(name: &str, version: &str) -> Vec<u8> {
 
 /// The plugin as a ready-made component.
 pub fn component(name: &str) -> Vec<u8> {
-    wit_component::ComponentEncoder::default().module(&built(name)).unwrap().encode().unwrap()
+    wit_component::ComponentEncoder::default()
+        .module(&built(name))
+        .unwrap()
+        .encode()
+        .unwrap()
 }
 
 /// An 18 MB component with seconds' worth of extra code to compile.
@@ -43,14 +51,29 @@ pub fn huge(name: &str) -> Vec<u8> {
         section(3, &sized(&[0; FUNCTIONS])),
         section(10, &[leb128(FUNCTIONS), body.repeat(FUNCTIONS)].concat()),
     ];
-    [component(name), section(1, &module.concat()), section(0, &[sized(b"padding"), vec![7; 16_400_000]].concat())]
-        .concat()
+    [
+        component(name),
+        section(1, &module.concat()),
+        section(0, &[sized(b"padding"), vec![7; 16_400_000]].concat()),
+    ]
+    .concat()
 }
 
 /// A core module that does nothing but import one function.
 pub fn importing(module: &str, function: &str) -> Vec<u8> {
-    let import = [vec![1], sized(module.as_bytes()), sized(function.as_bytes()), vec![0, 0]].concat();
-    [CORE_MODULE.to_vec(), section(1, &[1, 0x60, 0, 0]), section(2, &import)].concat()
+    let import = [
+        vec![1],
+        sized(module.as_bytes()),
+        sized(function.as_bytes()),
+        vec![0, 0],
+    ]
+    .concat();
+    [
+        CORE_MODULE.to_vec(),
+        section(1, &[1, 0x60, 0, 0]),
+        section(2, &import),
+    ]
+    .concat()
 }
 
 fn section(id: u8, contents: &[u8]) -> Vec<u8> {
@@ -62,5 +85,9 @@ fn sized(bytes: &[u8]) -> Vec<u8> {
 }
 
 fn leb128(number: usize) -> Vec<u8> {
-    if number < 0x80 { vec![number as u8] } else { [vec![number as u8 | 0x80], leb128(number >> 7)].concat() }
+    if number < 0x80 {
+        vec![number as u8]
+    } else {
+        [vec![number as u8 | 0x80], leb128(number >> 7)].concat()
+    }
 }

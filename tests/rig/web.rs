@@ -36,32 +36,64 @@ struct Shared {
 impl Web {
     pub async fn start() -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let (url, shared) = (format!("http://{}", listener.local_addr().unwrap()), Arc::new(Shared::default()));
+        let (url, shared) = (
+            format!("http://{}", listener.local_addr().unwrap()),
+            Arc::new(Shared::default()),
+        );
         let (root, gate) = (shared.clone(), shared.clone());
         let routes = Router::new()
             .route(
                 "/",
                 get(async move || {
                     root.hits.fetch_add(1, SeqCst);
-                    (if root.down.load(SeqCst) { StatusCode::SERVICE_UNAVAILABLE } else { StatusCode::OK }, "hello")
+                    (
+                        if root.down.load(SeqCst) {
+                            StatusCode::SERVICE_UNAVAILABLE
+                        } else {
+                            StatusCode::OK
+                        },
+                        "hello",
+                    )
                 }),
             )
             .route(
                 "/gate",
                 get(async move || {
                     gate.hits.fetch_add(1, SeqCst);
-                    gate.gate.subscribe().wait_for(|open| *open).await.map(drop).unwrap();
+                    gate.gate
+                        .subscribe()
+                        .wait_for(|open| *open)
+                        .await
+                        .map(drop)
+                        .unwrap();
                 }),
             )
-            .route("/after/{ms}", get(async |Path(ms): Path<u64>| tokio::time::sleep(Duration::from_millis(ms)).await))
+            .route(
+                "/after/{ms}",
+                get(async |Path(ms): Path<u64>| {
+                    tokio::time::sleep(Duration::from_millis(ms)).await
+                }),
+            )
             .route("/silent", get(std::future::pending::<()>))
             .route("/large", get(async || vec![b'x'; 9 << 20]))
-            .route("/redirect", get(async |RawQuery(to): RawQuery| Redirect::temporary(&to.unwrap())));
+            .route(
+                "/redirect",
+                get(async |RawQuery(to): RawQuery| Redirect::temporary(&to.unwrap())),
+            );
         let mut server = JoinSet::new();
         server.spawn(async {
-            axum::serve(listener.tap_io(|socket| socket.set_nodelay(true).unwrap()), routes).await.unwrap()
+            axum::serve(
+                listener.tap_io(|socket| socket.set_nodelay(true).unwrap()),
+                routes,
+            )
+            .await
+            .unwrap()
         });
-        Self { url, shared, _server: server }
+        Self {
+            url,
+            shared,
+            _server: server,
+        }
     }
 
     /// The line of config that lets a plugin call it.

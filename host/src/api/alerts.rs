@@ -23,7 +23,9 @@ use crate::{
     host::Host,
     pipeline::{Arrival, Batch},
     sandbox::request_to_clear,
-    store::{AlertFilter, AlertReport, AlertRow, AlertStatus, Change, Page, SendResult, Source, Target},
+    store::{
+        AlertFilter, AlertReport, AlertRow, AlertStatus, Change, Page, SendResult, Source, Target,
+    },
 };
 
 const CLEAR_WITHIN: Duration = Duration::from_secs(15);
@@ -49,27 +51,71 @@ pub(super) struct AlertItem {
 
 impl From<AlertRow> for AlertItem {
     fn from(row: AlertRow) -> Self {
-        Self { id: row.id, alert: row.alert.into(), sends: None }
+        Self {
+            id: row.id,
+            alert: row.alert.into(),
+            sends: None,
+        }
     }
 }
 
-pub(super) async fn list(State(host): App, Query(query): Query<AlertQuery>) -> Answer<List<AlertItem>> {
-    let AlertQuery { status, plugin, tenant, after, limit } = query;
-    let filter = AlertFilter { status, plugin, tenant };
+pub(super) async fn list(
+    State(host): App,
+    Query(query): Query<AlertQuery>,
+) -> Answer<List<AlertItem>> {
+    let AlertQuery {
+        status,
+        plugin,
+        tenant,
+        after,
+        limit,
+    } = query;
+    let filter = AlertFilter {
+        status,
+        plugin,
+        tenant,
+    };
     let list = host.pipeline.store.blocking(move |store| {
         let read = |last: Option<&AlertRow>, rows| {
-            store.alerts(&filter, Page { after: last.map_or(after, |row| row.id), rows })
+            store.alerts(
+                &filter,
+                Page {
+                    after: last.map_or(after, |row| row.id),
+                    rows,
+                },
+            )
         };
         page(limit, read, |row| row.id.to_string(), AlertItem::from)
     });
     Ok(Json(list.await?))
 }
 
-pub(super) async fn show(State(host): App, id: Result<Path<u64>, PathRejection>) -> Answer<AlertItem> {
+pub(super) async fn show(
+    State(host): App,
+    id: Result<Path<u64>, PathRejection>,
+) -> Answer<AlertItem> {
     let Path(id) = id?;
-    let (row, sends) = (find(&host, id).await?, host.pipeline.store.blocking(move |store| store.sends(id)).await?);
-    let send = |(plugin, SendResult { outcome, attempt, reason, at_ms, uid })| json!({ "plugin": plugin, "outcome": outcome, "attempts": attempt, "reason": reason, "at": rfc3339(at_ms), "uid": uid });
-    Ok(Json(AlertItem { sends: Some(sends.into_iter().map(send).collect()), ..row.into() }))
+    let (row, sends) = (
+        find(&host, id).await?,
+        host.pipeline
+            .store
+            .blocking(move |store| store.sends(id))
+            .await?,
+    );
+    let send = |(
+        plugin,
+        SendResult {
+            outcome,
+            attempt,
+            reason,
+            at_ms,
+            uid,
+        },
+    )| json!({ "plugin": plugin, "outcome": outcome, "attempts": attempt, "reason": reason, "at": rfc3339(at_ms), "uid": uid });
+    Ok(Json(AlertItem {
+        sends: Some(sends.into_iter().map(send).collect()),
+        ..row.into()
+    }))
 }
 
 pub(super) async fn clear(
@@ -80,14 +126,31 @@ pub(super) async fn clear(
     let (Path(id), began) = (id?, Instant::now());
     let AlertRow { alert, .. } = find(&host, id).await?;
     if alert.status != AlertStatus::Open {
-        return Err(Refusal::new(StatusCode::CONFLICT, format!("alert {id} is not open")));
+        return Err(Refusal::new(
+            StatusCode::CONFLICT,
+            format!("alert {id} is not open"),
+        ));
     }
-    let deed = note.deed("clear", format!("alert {id}, {} of {}", alert.cell.name, alert.plugin))?;
-    let (request, target) = (Arc::new(request_to_clear(&alert, &deed.by)), Target::Plugin(alert.plugin));
-    let (arrivals, changes) =
-        (vec![Arrival::from_inside(request, Source::Http, target)], vec![Change::Audit(deed.into())]);
+    let deed = note.deed(
+        "clear",
+        format!("alert {id}, {} of {}", alert.cell.name, alert.plugin),
+    )?;
+    let (request, target) = (
+        Arc::new(request_to_clear(&alert, &deed.by)),
+        Target::Plugin(alert.plugin),
+    );
+    let (arrivals, changes) = (
+        vec![Arrival::from_inside(request, Source::Http, target)],
+        vec![Change::Audit(deed.into())],
+    );
     host.loaded.cancelled().await;
-    host.pipeline.submit(Batch { arrivals, changes, ..Batch::default() }).await?;
+    host.pipeline
+        .submit(Batch {
+            arrivals,
+            changes,
+            ..Batch::default()
+        })
+        .await?;
 
     while began.elapsed() < CLEAR_WITHIN {
         match find(&host, id).await? {
@@ -101,6 +164,10 @@ pub(super) async fn clear(
 }
 
 async fn find(host: &Host, id: u64) -> Result<AlertRow, Refusal> {
-    let found = host.pipeline.store.blocking(move |store| store.alert(id)).await?;
+    let found = host
+        .pipeline
+        .store
+        .blocking(move |store| store.alert(id))
+        .await?;
     found.ok_or_else(|| Refusal::new(StatusCode::NOT_FOUND, format!("there is no alert {id}")))
 }

@@ -27,7 +27,9 @@ use crate::{
     store::{Cause, DeadFilter, DeadLetter, Page, Payload, Seq},
 };
 
-const DEFAULT_RATE: Rate = Rate { interval: Duration::from_micros(200) };
+const DEFAULT_RATE: Rate = Rate {
+    interval: Duration::from_micros(200),
+};
 
 /// A list's query, and the body of a replay or a discard.
 #[derive(Default, Deserialize)]
@@ -55,20 +57,39 @@ pub(super) struct Choice {
 
 impl Choice {
     fn describe(&self) -> String {
-        let Self { ids, plugin, cause, tenant, key, uid, since, until, .. } = self;
+        let Self {
+            ids,
+            plugin,
+            cause,
+            tenant,
+            key,
+            uid,
+            since,
+            until,
+            ..
+        } = self;
         let ids = ids.as_ref().map(|ids| &ids[..ids.len().min(100)]);
         let mut parts = json!({
             "ids": ids, "plugin": plugin, "cause": cause, "tenant": tenant, "key": key, "uid": uid, "since": since, "until": until,
         });
-        let parts = parts.as_object_mut().into_iter().flatten().filter(|(_, value)| !value.is_null());
-        parts.fold("dead letters".to_owned(), |text, (name, value)| format!("{text}, {name} {value}"))
+        let parts = parts
+            .as_object_mut()
+            .into_iter()
+            .flatten()
+            .filter(|(_, value)| !value.is_null());
+        parts.fold("dead letters".to_owned(), |text, (name, value)| {
+            format!("{text}, {name} {value}")
+        })
     }
 
     fn filter(&self) -> Result<DeadFilter, Refusal> {
         let time = |text: &String| {
-            let time_ms = parse_time(text).or_else(|| Some(now_ms() - text.parse::<Span>().ok()?.ms()));
+            let time_ms =
+                parse_time(text).or_else(|| Some(now_ms() - text.parse::<Span>().ok()?.ms()));
             time_ms.ok_or_else(|| {
-                Refusal::bad(format!("{text} is not a time such as 2027-01-02T03:04:05Z, or an age such as 2h"))
+                Refusal::bad(format!(
+                    "{text} is not a time such as 2027-01-02T03:04:05Z, or an age such as 2h"
+                ))
             })
         };
         Ok(DeadFilter {
@@ -134,23 +155,50 @@ pub(super) async fn list(State(host): App, Query(choice): Query<Choice>) -> Answ
     let list = host.pipeline.store.blocking(move |store| {
         let search = store.search_dead(filter)?;
         let read = |last: Option<&DeadLetter>, rows| {
-            store.dead(&search, Page { after: last.map_or(choice.after, |letter| letter.id), rows })
+            store.dead(
+                &search,
+                Page {
+                    after: last.map_or(choice.after, |letter| letter.id),
+                    rows,
+                },
+            )
         };
-        page(choice.limit, read, |letter| letter.id.to_string(), |letter| DeadItem::from(&letter))
+        page(
+            choice.limit,
+            read,
+            |letter| letter.id.to_string(),
+            |letter| DeadItem::from(&letter),
+        )
     });
     Ok(Json(list.await?))
 }
 
 pub(super) async fn groups(State(host): App) -> Answer<List<Value>> {
     let counts = host.pipeline.store.blocking(|store| store.counts()).await?;
-    let group = |(plugin, cause, count)| json!({ "plugin": plugin, "cause": cause, "count": count });
-    Ok(Json(List { items: counts.dead_groups().map(group).collect(), next: None }))
+    let group =
+        |(plugin, cause, count)| json!({ "plugin": plugin, "cause": cause, "count": count });
+    Ok(Json(List {
+        items: counts.dead_groups().map(group).collect(),
+        next: None,
+    }))
 }
 
-pub(super) async fn show(State(host): App, id: Result<Path<Seq>, PathRejection>) -> Answer<DeadDetail> {
+pub(super) async fn show(
+    State(host): App,
+    id: Result<Path<Seq>, PathRejection>,
+) -> Answer<DeadDetail> {
     let Path(id) = id?;
-    let found = host.pipeline.store.blocking(move |store| store.dead_letter(id)).await?;
-    let letter = found.ok_or_else(|| Refusal::new(StatusCode::NOT_FOUND, format!("there is no dead letter {id}")))?;
+    let found = host
+        .pipeline
+        .store
+        .blocking(move |store| store.dead_letter(id))
+        .await?;
+    let letter = found.ok_or_else(|| {
+        Refusal::new(
+            StatusCode::NOT_FOUND,
+            format!("there is no dead letter {id}"),
+        )
+    })?;
     let message = match &letter.payload {
         Payload::Event(_) => None,
         Payload::Unreadable(body) => Some(json!({
@@ -174,12 +222,27 @@ pub(super) async fn show(State(host): App, id: Result<Path<Seq>, PathRejection>)
 
 pub(super) async fn replay(State(host): App, Ask(choice): Ask<Choice>) -> Answer<Value> {
     if choice.event.is_some() && choice.ids.as_ref().is_none_or(|ids| ids.len() != 1) {
-        return Err(Refusal::bad("a corrected event replaces one dead letter: give exactly one id"));
+        return Err(Refusal::bad(
+            "a corrected event replaces one dead letter: give exactly one id",
+        ));
     }
-    let corrected =
-        choice.event.as_ref().map(|json| host.config().envelope.decode_text(json.get(), None, now_ms())).transpose();
-    let corrected = corrected.context("the corrected event").map_err(Refusal::bad)?.map(Box::new);
-    let action = Action::Replay { rate: choice.rate.unwrap_or(DEFAULT_RATE), corrected };
+    let corrected = choice
+        .event
+        .as_ref()
+        .map(|json| {
+            host.config()
+                .envelope
+                .decode_text(json.get(), None, now_ms())
+        })
+        .transpose();
+    let corrected = corrected
+        .context("the corrected event")
+        .map_err(Refusal::bad)?
+        .map(Box::new);
+    let action = Action::Replay {
+        rate: choice.rate.unwrap_or(DEFAULT_RATE),
+        corrected,
+    };
     act(host, choice, action, "replayed").await
 }
 
@@ -189,19 +252,40 @@ pub(super) async fn discard(State(host): App, Ask(choice): Ask<Choice>) -> Answe
 
 async fn act(host: Arc<Host>, choice: Choice, action: Action, done: &'static str) -> Answer<Value> {
     if choice.after != 0 || choice.limit.is_some() {
-        return Err(Refusal::bad("after and limit are for lists; choose with ids or a filter"));
+        return Err(Refusal::bad(
+            "after and limit are for lists; choose with ids or a filter",
+        ));
     }
     let (filter, dry_run) = (choice.filter()?, choice.dry_run);
     if filter == DeadFilter::default() && !choice.all {
-        return Err(Refusal::bad("say which dead letters: ids, a filter such as plugin, or all"));
+        return Err(Refusal::bad(
+            "say which dead letters: ids, a filter such as plugin, or all",
+        ));
     }
-    if let Some(plugin) = filter.plugin.as_ref().filter(|plugin| !plugin.is_empty() && !host.plugins.exists(plugin)) {
+    if let Some(plugin) = filter
+        .plugin
+        .as_ref()
+        .filter(|plugin| !plugin.is_empty() && !host.plugins.exists(plugin))
+    {
         return Err(Refusal::no_plugin(plugin));
     }
-    let verb = if matches!(action, Action::Discard) { "discard" } else { "replay" };
-    let deed = Note { by: choice.by.clone(), why: choice.why.clone() }.deed(verb, choice.describe())?;
+    let verb = if matches!(action, Action::Discard) {
+        "discard"
+    } else {
+        "replay"
+    };
+    let deed = Note {
+        by: choice.by.clone(),
+        why: choice.why.clone(),
+    }
+    .deed(verb, choice.describe())?;
     let (by, why) = (deed.by.clone(), deed.why.clone());
-    let request = replay::Request { action, filter, dry_run, deed };
+    let request = replay::Request {
+        action,
+        filter,
+        dry_run,
+        deed,
+    };
 
     // In a task of its own, so that a caller who hangs up stops it between pages and not within one.
     let abandoned = host.stopping.child_token();
@@ -213,7 +297,10 @@ async fn act(host: Arc<Host>, choice: Choice, action: Action, done: &'static str
             tracing::info!(why, "{} {done} {} dead letters", Printable(&by), tally.done);
         }
         if abandoned.is_cancelled() {
-            return Err(Refusal::unavailable(format!("the host is stopping; {} were {done} so far", tally.done)));
+            return Err(Refusal::unavailable(format!(
+                "the host is stopping; {} were {done} so far",
+                tally.done
+            )));
         }
         let mut answer = json!({ done: tally.done, "skipped": tally.skipped, "dry_run": dry_run });
         if tally.switched_off > 0 {

@@ -56,13 +56,20 @@ pub async fn serve(listener: TcpListener, host: Arc<Host>) {
         .route("/readyz", get(reports::ready))
         .fallback(async || Refusal::new(StatusCode::NOT_FOUND, "there is nothing at this path"))
         .method_not_allowed_fallback(async || {
-            Refusal::new(StatusCode::METHOD_NOT_ALLOWED, "this path takes another method")
+            Refusal::new(
+                StatusCode::METHOD_NOT_ALLOWED,
+                "this path takes another method",
+            )
         })
-        .layer(DefaultBodyLimit::max(host.config().limits.request.0 as usize))
+        .layer(DefaultBodyLimit::max(
+            host.config().limits.request.0 as usize,
+        ))
         .layer(middleware::from_fn_with_state(host.clone(), guard::guard))
         .merge(pages::routes())
         .with_state(host.clone());
     let listener = listener.tap_io(|socket| _ = socket.set_nodelay(true));
     // It retries whatever it cannot accept, and so never fails.
-    let _ = axum::serve(listener, routes).with_graceful_shutdown(host.stopping.clone().cancelled_owned()).await;
+    let _ = axum::serve(listener, routes)
+        .with_graceful_shutdown(host.stopping.clone().cancelled_owned())
+        .await;
 }

@@ -29,7 +29,9 @@ pub(super) fn routes<S: Clone + Send + Sync + 'static>() -> Router<S> {
             (X_CONTENT_TYPE_OPTIONS, "nosniff"),
             (CACHE_CONTROL, "no-cache"),
         ];
-        routes
-            .route(&format!("/{}", name.trim_end_matches("index.html")), get(async move || (headers, file.contents())))
+        routes.route(
+            &format!("/{}", name.trim_end_matches("index.html")),
+            get(async move || (headers, file.contents())),
+        )
     })
 }

@@ -50,12 +50,20 @@ pub(super) struct Published {
 
 type Reply = Result<(StatusCode, Json<Published>), Refusal>;
 
-pub(super) async fn publish(State(host): App, Query(options): Query<Options>, request: Request) -> Reply {
+pub(super) async fn publish(
+    State(host): App,
+    Query(options): Query<Options>,
+    request: Request,
+) -> Reply {
     let config = host.config();
     let max_bytes = config.limits.request.0 as usize;
     let (body, turn) = read(request, max_bytes).await?;
     let decode = || config.envelope.decode_many(&body, max_bytes, now_ms());
-    let events = if turn.is_some() { tokio::task::block_in_place(decode) } else { decode() }?;
+    let events = if turn.is_some() {
+        tokio::task::block_in_place(decode)
+    } else {
+        decode()
+    }?;
     drop(body);
     take(&host, events, &options, turn).await
 }
@@ -77,15 +85,43 @@ pub(super) async fn system(
     let (config, Path(routing_key)) = (host.config(), routing_key?);
     let (mut body, turn) = read(request, config.limits.request.0 as usize).await?;
     (body.routing_key, body.message_id) = (routing_key, uid);
-    body.headers.extend(tenant.map(|tenant| ("tenant".into(), tenant)));
-    let event =
-        config.envelope.decode_system(&body, now_ms()).map_err(|cause| Misread { index_and_line: None, cause })?;
-    take(&host, vec![event], &Options { wait, dry_run: false }, turn).await
+    body.headers
+        .extend(tenant.map(|tenant| ("tenant".into(), tenant)));
+    let event = config
+        .envelope
+        .decode_system(&body, now_ms())
+        .map_err(|cause| Misread {
+            index_and_line: None,
+            cause,
+        })?;
+    take(
+        &host,
+        vec![event],
+        &Options {
+            wait,
+            dry_run: false,
+        },
+        turn,
+    )
+    .await
 }
 
-async fn take(host: &Host, events: Vec<Decoded>, options: &Options, turn: Option<SemaphorePermit<'_>>) -> Reply {
+async fn take(
+    host: &Host,
+    events: Vec<Decoded>,
+    options: &Options,
+    turn: Option<SemaphorePermit<'_>>,
+) -> Reply {
     if options.dry_run {
-        return Ok((StatusCode::OK, Json(Published { accepted: 0, duplicates: 0, uids: Vec::new(), results: None })));
+        return Ok((
+            StatusCode::OK,
+            Json(Published {
+                accepted: 0,
+                duplicates: 0,
+                uids: Vec::new(),
+                results: None,
+            }),
+        ));
     }
 
     if !host.loaded.is_cancelled() {
@@ -98,10 +134,17 @@ async fn take(host: &Host, events: Vec<Decoded>, options: &Options, turn: Option
     if let Some(reason) = host.pipeline.intake_stopped() {
         return Err(Refusal::unavailable(reason));
     }
-    let (watch, waiter) = awaited(host, options.wait.as_deref())?.map(|plugins| host.pipeline.watch(plugins)).unzip();
-    let uids: Vec<_> = events.iter().map(|decoded| decoded.event.uid.clone()).collect();
-    let arrivals =
-        events.into_iter().map(|decoded| Arrival::from_outside(decoded, Source::Http, Route::ByModule)).collect();
+    let (watch, waiter) = awaited(host, options.wait.as_deref())?
+        .map(|plugins| host.pipeline.watch(plugins))
+        .unzip();
+    let uids: Vec<_> = events
+        .iter()
+        .map(|decoded| decoded.event.uid.clone())
+        .collect();
+    let arrivals = events
+        .into_iter()
+        .map(|decoded| Arrival::from_outside(decoded, Source::Http, Route::ByModule))
+        .collect();
 
     let receipt = tokio::select! {
         biased;
@@ -118,7 +161,15 @@ async fn take(host: &Host, events: Vec<Decoded>, options: &Options, turn: Option
         Some(waiter) => (StatusCode::OK, Some(waiter.results(receipt, &uids).await)),
         None => (StatusCode::ACCEPTED, None),
     };
-    Ok((status, Json(Published { accepted, duplicates, uids, results })))
+    Ok((
+        status,
+        Json(Published {
+            accepted,
+            duplicates,
+            uids,
+            results,
+        }),
+    ))
 }
 
 /// `None` if the caller does not wait, and `Some(None)` if for every plugin.
@@ -128,16 +179,30 @@ fn awaited(host: &Host, wait: Option<&str>) -> Result<Option<Option<Vec<Name>>>,
         Some("true" | "") => None,
         Some(names) => Some(names.split(',').map(Name::from).collect::<Vec<_>>()),
     };
-    if let Some(unknown) = plugins.iter().flatten().find(|name| !host.plugins.exists(name)) {
-        return Err(Refusal::bad(format!("wait takes true or plugin names, and there is no plugin named {unknown}")));
+    if let Some(unknown) = plugins
+        .iter()
+        .flatten()
+        .find(|name| !host.plugins.exists(name))
+    {
+        return Err(Refusal::bad(format!(
+            "wait takes true or plugin names, and there is no plugin named {unknown}"
+        )));
     }
     Ok(Some(plugins))
 }
 
-async fn read(request: Request, max_bytes: usize) -> Result<(Body, Option<SemaphorePermit<'static>>), Refusal> {
+async fn read(
+    request: Request,
+    max_bytes: usize,
+) -> Result<(Body, Option<SemaphorePermit<'static>>), Refusal> {
     let (head, body) = request.into_parts();
     let read = timeout(READ_WITHIN, read_body(&head.headers, body, max_bytes)).await;
-    read.map_err(|_| Refusal::new(StatusCode::REQUEST_TIMEOUT, "the request took too long to arrive"))?
+    read.map_err(|_| {
+        Refusal::new(
+            StatusCode::REQUEST_TIMEOUT,
+            "the request took too long to arrive",
+        )
+    })?
 }
 
 async fn read_body(
@@ -146,7 +211,9 @@ async fn read_body(
     max_bytes: usize,
 ) -> Result<(Body, Option<SemaphorePermit<'static>>), Refusal> {
     let header = |name| headers.get(name).and_then(|value| value.to_str().ok());
-    let declared: usize = header(CONTENT_LENGTH).and_then(|length| length.parse().ok()).unwrap_or_default();
+    let declared: usize = header(CONTENT_LENGTH)
+        .and_then(|length| length.parse().ok())
+        .unwrap_or_default();
     let content_encoding = header(CONTENT_ENCODING).map(str::to_owned);
     let (mut chunks, mut bytes, mut turn) = (body.into_data_stream(), Vec::new(), None);
     loop {
@@ -156,7 +223,9 @@ async fn read_body(
             if header(EXPECT).is_none() {
                 let _ = timeout(
                     Duration::from_secs(1),
-                    chunks.take_while(|chunk| std::future::ready(chunk.is_ok())).count(),
+                    chunks
+                        .take_while(|chunk| std::future::ready(chunk.is_ok()))
+                        .count(),
                 )
                 .await;
             }
@@ -165,12 +234,27 @@ async fn read_body(
         if turn.is_none() && (size > SMALL_BYTES || content_encoding.is_some()) {
             turn = LARGE_TURNS.acquire().await.ok();
         }
-        let Some(chunk) = chunks.next().await else { break };
+        let Some(chunk) = chunks.next().await else {
+            break;
+        };
         bytes.reserve(declared.saturating_sub(bytes.len()));
-        bytes.extend_from_slice(&chunk.map_err(|error| Refusal::bad(format!("the request was cut short: {error}")))?);
+        bytes.extend_from_slice(
+            &chunk.map_err(|error| Refusal::bad(format!("the request was cut short: {error}")))?,
+        );
     }
     let content_type = header(CONTENT_TYPE).map(str::to_owned);
     let trace = [TRACE_PARENT, TRACE_STATE].into_iter();
-    let headers = trace.filter_map(|name| Some((name.into(), headers.get(name)?.to_str().ok()?.to_owned()))).collect();
-    Ok((Body { bytes: bytes.into(), content_type, content_encoding, headers, ..Body::default() }, turn))
+    let headers = trace
+        .filter_map(|name| Some((name.into(), headers.get(name)?.to_str().ok()?.to_owned())))
+        .collect();
+    Ok((
+        Body {
+            bytes: bytes.into(),
+            content_type,
+            content_encoding,
+            headers,
+            ..Body::default()
+        },
+        turn,
+    ))
 }

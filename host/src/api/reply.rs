@@ -26,7 +26,10 @@ pub(super) struct Refusal {
 
 impl Refusal {
     pub(super) fn new(status: StatusCode, error: impl Display) -> Self {
-        Self { status, body: json!({ "error": format!("{error:#}") }) }
+        Self {
+            status,
+            body: json!({ "error": format!("{error:#}") }),
+        }
     }
 
     pub(super) fn bad(error: impl Display) -> Self {
@@ -38,7 +41,10 @@ impl Refusal {
     }
 
     pub(super) fn no_plugin(name: &str) -> Self {
-        Self::new(StatusCode::NOT_FOUND, format!("there is no plugin named {name}"))
+        Self::new(
+            StatusCode::NOT_FOUND,
+            format!("there is no plugin named {name}"),
+        )
     }
 }
 
@@ -50,11 +56,15 @@ impl From<anyhow::Error> for Refusal {
 
 impl From<Misread> for Refusal {
     fn from(misread: Misread) -> Self {
-        let status =
-            if misread.cause.is::<TooLarge>() { StatusCode::PAYLOAD_TOO_LARGE } else { StatusCode::BAD_REQUEST };
+        let status = if misread.cause.is::<TooLarge>() {
+            StatusCode::PAYLOAD_TOO_LARGE
+        } else {
+            StatusCode::BAD_REQUEST
+        };
         let mut refusal = Self::new(status, &misread);
         if let Some((index, _)) = misread.index_and_line {
-            refusal.body["event"] = json!({ "index": index, "error": format!("{:#}", misread.cause) });
+            refusal.body["event"] =
+                json!({ "index": index, "error": format!("{:#}", misread.cause) });
         }
         refusal
     }
@@ -74,7 +84,8 @@ impl From<BytesRejection> for Refusal {
 
 impl IntoResponse for Refusal {
     fn into_response(self) -> Response {
-        let retry = (self.status == StatusCode::SERVICE_UNAVAILABLE).then_some([(RETRY_AFTER, "5")]);
+        let retry =
+            (self.status == StatusCode::SERVICE_UNAVAILABLE).then_some([(RETRY_AFTER, "5")]);
         (self.status, retry, Json(self.body)).into_response()
     }
 }
@@ -121,16 +132,25 @@ pub(super) fn page<Row, Item>(
     item: impl Fn(Row) -> Item,
 ) -> anyhow::Result<List<Item>> {
     let rows = read(None, limit.unwrap_or(1000).clamp(1, 10_000))?;
-    let more = rows.last().map(|last| read(Some(last), 1)).transpose()?.is_some_and(|more| !more.is_empty());
-    Ok(List { next: rows.last().filter(|_| more).map(cursor), items: rows.into_iter().map(item).collect() })
+    let more = rows
+        .last()
+        .map(|last| read(Some(last), 1))
+        .transpose()?
+        .is_some_and(|more| !more.is_empty());
+    Ok(List {
+        next: rows.last().filter(|_| more).map(cursor),
+        items: rows.into_iter().map(item).collect(),
+    })
 }
 
 /// Stored bytes, shown as JSON if they are, else as a string if they are text, else as `{"base64": …}`.
 pub fn shown(bytes: &[u8]) -> Box<RawValue> {
     use base64::prelude::*;
     serde_json::from_slice(bytes).unwrap_or_else(|_| {
-        let value =
-            str::from_utf8(bytes).map_or_else(|_| json!({ "base64": BASE64_STANDARD.encode(bytes) }), Value::from);
+        let value = str::from_utf8(bytes).map_or_else(
+            |_| json!({ "base64": BASE64_STANDARD.encode(bytes) }),
+            Value::from,
+        );
         serde_json::value::to_raw_value(&value).unwrap_or_default()
     })
 }

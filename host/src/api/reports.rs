@@ -47,8 +47,14 @@ struct Bucket {
 pub(super) async fn status(State(host): App) -> Answer<Status> {
     let counts = host.pipeline.store.blocking(|store| store.counts()).await?;
     let (mut report, mut latency) = (host.service_report(), Histogram::default());
-    report.plugins.values().for_each(|(_, stats)| latency.add(&stats.latency));
-    let bucket = |(us, count)| Bucket { within_ms: (us < u64::MAX).then_some(us as f64 / 1000.0), count };
+    report
+        .plugins
+        .values()
+        .for_each(|(_, stats)| latency.add(&stats.latency));
+    let bucket = |(us, count)| Bucket {
+        within_ms: (us < u64::MAX).then_some(us as f64 / 1000.0),
+        count,
+    };
     Ok(Json(Status {
         service: host.config().service.clone(),
         waiting: counts.total(Count::Waiting),
@@ -59,17 +65,26 @@ pub(super) async fn status(State(host): App) -> Answer<Status> {
         without_uid: counts.total(Count::Anonymous),
         intake_stopped: report.intake_stopped.take(),
         stalled: std::mem::take(&mut report.stalled),
-        broker: host.broker.is_some().then(|| std::mem::take(&mut report.links)),
+        broker: host
+            .broker
+            .is_some()
+            .then(|| std::mem::take(&mut report.links)),
         plugins: plugins::items(report, &counts),
         hosts: host.hosts(),
-        latency: BOUNDS_US.into_iter().zip(latency.buckets).map(bucket).collect(),
+        latency: BOUNDS_US
+            .into_iter()
+            .zip(latency.buckets)
+            .map(bucket)
+            .collect(),
     }))
 }
 
 pub(super) async fn ready(State(host): App) -> Result<&'static str, Refusal> {
     match host.pipeline.intake_stopped() {
         Some(reason) => Err(Refusal::unavailable(reason)),
-        None if !host.loaded.is_cancelled() => Err(Refusal::unavailable("plugins are still loading")),
+        None if !host.loaded.is_cancelled() => {
+            Err(Refusal::unavailable("plugins are still loading"))
+        }
         None => Ok("ready\n"),
     }
 }
@@ -92,21 +107,50 @@ pub(super) struct StateItem {
     value: Box<RawValue>,
 }
 
-pub(super) async fn state(State(host): App, Query(query): Query<StateQuery>) -> Answer<List<StateItem>> {
-    let StateQuery { plugin, tenant, key, after, limit } = query;
+pub(super) async fn state(
+    State(host): App,
+    Query(query): Query<StateQuery>,
+) -> Answer<List<StateItem>> {
+    let StateQuery {
+        plugin,
+        tenant,
+        key,
+        after,
+        limit,
+    } = query;
     if !host.plugins.exists(&plugin) {
         return Err(Refusal::no_plugin(&plugin));
     }
-    let cell = |cursor| postcard::from_bytes::<Cell>(&BASE64_URL_SAFE_NO_PAD.decode(cursor).ok()?).ok();
-    let after =
-        after.map(|cursor| cell(cursor).ok_or(Refusal::bad("after is not a cursor from this list"))).transpose()?;
-    let filter = StateFilter { plugin, tenant, key };
+    let cell =
+        |cursor| postcard::from_bytes::<Cell>(&BASE64_URL_SAFE_NO_PAD.decode(cursor).ok()?).ok();
+    let after = after
+        .map(|cursor| cell(cursor).ok_or(Refusal::bad("after is not a cursor from this list")))
+        .transpose()?;
+    let filter = StateFilter {
+        plugin,
+        tenant,
+        key,
+    };
     let list = host.pipeline.store.blocking(move |store| {
         page(
             limit,
-            |last: Option<&(Cell, _)>, rows| store.state(&filter, last.map(|(cell, _)| cell).or(after.as_ref()), rows),
-            |(cell, _)| BASE64_URL_SAFE_NO_PAD.encode(postcard::to_stdvec(cell).unwrap_or_default()),
-            |(Cell { tenant, key, name, .. }, value)| StateItem { tenant, key, name, value: shown(&value) },
+            |last: Option<&(Cell, _)>, rows| {
+                store.state(&filter, last.map(|(cell, _)| cell).or(after.as_ref()), rows)
+            },
+            |(cell, _)| {
+                BASE64_URL_SAFE_NO_PAD.encode(postcard::to_stdvec(cell).unwrap_or_default())
+            },
+            |(
+                Cell {
+                    tenant, key, name, ..
+                },
+                value,
+            )| StateItem {
+                tenant,
+                key,
+                name,
+                value: shown(&value),
+            },
         )
     });
     Ok(Json(list.await?))

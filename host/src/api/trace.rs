@@ -39,7 +39,14 @@ pub(super) struct EventItem {
 
 impl From<&Event> for EventItem {
     fn from(event: &Event) -> Self {
-        let Event { id, uid, tenant, key, meta, .. } = event.clone();
+        let Event {
+            id,
+            uid,
+            tenant,
+            key,
+            meta,
+            ..
+        } = event.clone();
         let time = event.meta("time").is_none().then(|| rfc3339(event.time_ms));
         Self {
             event_id: id.0,
@@ -47,7 +54,10 @@ impl From<&Event> for EventItem {
             tenant,
             key,
             time,
-            meta: meta.into_iter().filter(|(name, _)| !OWN_FIELDS.contains(&name.as_str())).collect(),
+            meta: meta
+                .into_iter()
+                .filter(|(name, _)| !OWN_FIELDS.contains(&name.as_str()))
+                .collect(),
             data: shown(event.data.as_bytes()),
         }
     }
@@ -75,20 +85,48 @@ pub(super) async fn trace(
     Query(TraceQuery { tenant }): Query<TraceQuery>,
 ) -> Answer<Trace> {
     let Path(uid) = uid?;
-    let (filter, wanted) =
-        (DeadFilter { uid: Some(uid.clone()), tenant: tenant.clone(), ..DeadFilter::default() }, uid.clone());
+    let (filter, wanted) = (
+        DeadFilter {
+            uid: Some(uid.clone()),
+            tenant: tenant.clone(),
+            ..DeadFilter::default()
+        },
+        uid.clone(),
+    );
     let read = host.pipeline.store.blocking(move |store| {
-        Ok((store.history(&wanted)?, store.dead(&store.search_dead(filter)?, Page { after: 0, rows: 1000 })?))
+        Ok((
+            store.history(&wanted)?,
+            store.dead(
+                &store.search_dead(filter)?,
+                Page {
+                    after: 0,
+                    rows: 1000,
+                },
+            )?,
+        ))
     });
     let (mut records, dead) = read.await?;
-    records.retain(|record| tenant.as_ref().is_none_or(|tenant| *tenant == record.tenant));
+    records.retain(|record| {
+        tenant
+            .as_ref()
+            .is_none_or(|tenant| *tenant == record.tenant)
+    });
     if records.is_empty() && dead.is_empty() {
-        return Err(Refusal::new(StatusCode::NOT_FOUND, format!("the history holds no event with the uid {uid}")));
+        return Err(Refusal::new(
+            StatusCode::NOT_FOUND,
+            format!("the history holds no event with the uid {uid}"),
+        ));
     }
 
     let mut events: Vec<&Event> = records
         .iter()
-        .filter_map(|record| if let Step::Received { event, .. } = &record.step { Some(&**event) } else { None })
+        .filter_map(|record| {
+            if let Step::Received { event, .. } = &record.step {
+                Some(&**event)
+            } else {
+                None
+            }
+        })
         .collect();
     events.dedup();
     let events = events.into_iter().map(EventItem::from).collect();
@@ -107,27 +145,63 @@ fn step(record: &Record) -> Value {
         Step::Delayed { until_ms } => json!({ "step": "delayed", "until": rfc3339(*until_ms) }),
         Step::SwitchedOff => json!({ "step": "switched_off" }),
         Step::Dropped => json!({ "step": "dropped" }),
-        Step::Queued { destination } => json!({ "step": "queued", "destination": destination.to_string() }),
-        Step::Relayed { destination } => json!({ "step": "relayed", "destination": destination.to_string() }),
-        Step::Done { plugin, version, attempt, emitted } => {
-            let emitted: Vec<_> = emitted.iter().map(|(id, uid)| json!({ "event_id": id.0, "uid": uid })).collect();
+        Step::Queued { destination } => {
+            json!({ "step": "queued", "destination": destination.to_string() })
+        }
+        Step::Relayed { destination } => {
+            json!({ "step": "relayed", "destination": destination.to_string() })
+        }
+        Step::Done {
+            plugin,
+            version,
+            attempt,
+            emitted,
+        } => {
+            let emitted: Vec<_> = emitted
+                .iter()
+                .map(|(id, uid)| json!({ "event_id": id.0, "uid": uid }))
+                .collect();
             json!({ "step": "done", "plugin": plugin, "version": text(version), "attempt": attempt, "emitted": emitted })
         }
         Step::Cancelled { plugin } => json!({ "step": "cancelled", "plugin": plugin }),
-        Step::Failed { plugin, version, attempt, cause, reason, retry_ms } => json!({
+        Step::Failed {
+            plugin,
+            version,
+            attempt,
+            cause,
+            reason,
+            retry_ms,
+        } => json!({
             "step": "failed", "plugin": plugin, "version": text(version), "attempt": attempt,
             "cause": cause, "reason": reason, "until": rfc3339(*retry_ms),
         }),
-        Step::Dead { plugin, version, attempt, cause, reason, id } => json!({
+        Step::Dead {
+            plugin,
+            version,
+            attempt,
+            cause,
+            reason,
+            id,
+        } => json!({
             "step": "dead", "plugin": plugin, "version": text(version), "attempt": attempt,
             "cause": cause, "reason": reason, "id": id,
         }),
-        Step::Replayed { id, by, why, corrected_as } => {
+        Step::Replayed {
+            id,
+            by,
+            why,
+            corrected_as,
+        } => {
             json!({ "step": "replayed", "id": id, "by": by, "why": why, "corrected_as": corrected_as })
         }
-        Step::Discarded { id, by, why } => json!({ "step": "discarded", "id": id, "by": by, "why": why }),
+        Step::Discarded { id, by, why } => {
+            json!({ "step": "discarded", "id": id, "by": by, "why": why })
+        }
     };
-    (step["at"], step["event_id"], step["tenant"]) =
-        (json!(rfc3339(record.at_ms)), json!(record.event_id.0), json!(record.tenant));
+    (step["at"], step["event_id"], step["tenant"]) = (
+        json!(rfc3339(record.at_ms)),
+        json!(record.event_id.0),
+        json!(record.tenant),
+    );
     step
 }

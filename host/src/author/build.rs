@@ -31,20 +31,45 @@ impl Project {
             Language::Rust => self.cargo().await?,
             Language::Python => {
                 let mut command = self.tool(".venv/bin", "componentize-py");
-                command.args(["--quiet", "--wit-path", "wit", "--world", "plugin", "componentize", "andon.component"]);
+                command.args([
+                    "--quiet",
+                    "--wit-path",
+                    "wit",
+                    "--world",
+                    "plugin",
+                    "componentize",
+                    "andon.component",
+                ]);
                 command.arg("--output").arg(&built).stdout(io::stderr());
                 // Its packages are built in, whether or not it is active.
                 command.envs(
-                    Some(self.folder.join(".venv")).filter(|venv| venv.exists()).map(|venv| ("VIRTUAL_ENV", venv)),
+                    Some(self.folder.join(".venv"))
+                        .filter(|venv| venv.exists())
+                        .map(|venv| ("VIRTUAL_ENV", venv)),
                 );
                 run(command, "pip install componentize-py==0.25.1").await?;
                 built
             }
             Language::Js => {
                 let mut command = self.tool("node_modules/.bin", "jco");
-                command.args(["componentize", "component.js", "--bundle", "--bundle-config", "andon/bundle.js"]);
+                command.args([
+                    "componentize",
+                    "component.js",
+                    "--bundle",
+                    "--bundle-config",
+                    "andon/bundle.js",
+                ]);
                 command
-                    .args(["--wit", "wit", "--world-name", "plugin", "--disable", "http", "fetch-event", "--out"])
+                    .args([
+                        "--wit",
+                        "wit",
+                        "--world-name",
+                        "plugin",
+                        "--disable",
+                        "http",
+                        "fetch-event",
+                        "--out",
+                    ])
                     .arg(&built);
                 run(command, "npm install").await?;
                 built
@@ -56,12 +81,20 @@ impl Project {
     /// The project's own copy, or else the one on the path.
     fn tool(&self, folder: &str, name: &str) -> Command {
         let own = self.folder.join(folder).join(name);
-        self.command(if own.exists() { own.as_path() } else { Path::new(name) })
+        self.command(if own.exists() {
+            own.as_path()
+        } else {
+            Path::new(name)
+        })
     }
 
     fn command(&self, program: &Path) -> Command {
         let mut command = Command::new(program);
-        command.current_dir(&self.folder).stdin(Stdio::null()).stdout(Stdio::piped()).kill_on_drop(true);
+        command
+            .current_dir(&self.folder)
+            .stdin(Stdio::null())
+            .stdout(Stdio::piped())
+            .kill_on_drop(true);
         command
     }
 
@@ -75,10 +108,20 @@ impl Project {
         );
 
         let mut cargo = self.command("cargo".as_ref());
-        cargo.args(["build", "--release", "--target", TARGET, "--message-format", "json-render-diagnostics"]);
+        cargo.args([
+            "build",
+            "--release",
+            "--target",
+            TARGET,
+            "--message-format",
+            "json-render-diagnostics",
+        ]);
         let messages = run(cargo, GET_RUST).await?;
-        let artifacts = messages.lines().filter_map(|line| serde_json::from_str::<Artifact>(line).ok());
-        let own = artifacts.filter(|artifact| artifact.manifest_path.parent() == Some(&self.folder));
+        let artifacts = messages
+            .lines()
+            .filter_map(|line| serde_json::from_str::<Artifact>(line).ok());
+        let own =
+            artifacts.filter(|artifact| artifact.manifest_path.parent() == Some(&self.folder));
         let mut files = own.flat_map(|artifact| artifact.filenames);
         files
             .find(|file| file.extension().is_some_and(|extension| extension == "wasm"))
@@ -88,7 +131,11 @@ impl Project {
 
 /// Returns what it printed.
 async fn run(mut command: Command, install: &str) -> Result<String> {
-    let name = Path::new(command.as_std().get_program()).file_name().unwrap_or_default().display().to_string();
+    let name = Path::new(command.as_std().get_program())
+        .file_name()
+        .unwrap_or_default()
+        .display()
+        .to_string();
     let child = command.spawn().map_err(|error| match error.kind() {
         ErrorKind::NotFound => anyhow!("{name} is not installed; install it with: {install}"),
         _ => anyhow!("cannot run {name}: {error}"),

@@ -59,15 +59,25 @@ impl Project {
         let name = name_of(&absolute)?;
         ensure!(
             name.starts_with(|c: char| c.is_ascii_alphabetic())
-                && name.chars().all(|c| c.is_ascii_alphanumeric() || matches!(c, '-' | '_')),
+                && name
+                    .chars()
+                    .all(|c| c.is_ascii_alphanumeric() || matches!(c, '-' | '_')),
             "{name:?} cannot name a project: begin with a letter, and use letters, digits, - and _"
         );
         ensure!(
-            !folder.exists() || fs::read_dir(folder).is_ok_and(|mut entries| entries.next().is_none()),
+            !folder.exists()
+                || fs::read_dir(folder).is_ok_and(|mut entries| entries.next().is_none()),
             "{} already exists",
             folder.display()
         );
-        let (project, (kit, _)) = (Self { name, folder: folder.to_owned(), language }, language.kit_and_mark());
+        let (project, (kit, _)) = (
+            Self {
+                name,
+                folder: folder.to_owned(),
+                language,
+            },
+            language.kit_and_mark(),
+        );
         let written = project.write(KIT.get_dir(kit).context("the binary has no kit")?, kit);
         written.with_context(|| format!("cannot write {}", folder.display()))?;
         Ok(project)
@@ -75,13 +85,22 @@ impl Project {
 
     fn write(&self, dir: &Dir, kit: &str) -> Result<()> {
         fs::create_dir_all(self.folder.join(dir.path().strip_prefix(kit)?))?;
-        for entry in dir.entries().iter().filter(|entry| !entry.path().ends_with("__pycache__")) {
+        for entry in dir
+            .entries()
+            .iter()
+            .filter(|entry| !entry.path().ends_with("__pycache__"))
+        {
             let path = self.folder.join(entry.path().strip_prefix(kit)?);
             match entry {
                 DirEntry::Dir(inner) => self.write(inner, kit)?,
-                DirEntry::File(file) if path.extension().is_some_and(|extension| extension == "in") => {
+                DirEntry::File(file)
+                    if path.extension().is_some_and(|extension| extension == "in") =>
+                {
                     let text = str::from_utf8(file.contents())?.replace("{{name}}", &self.name);
-                    fs::write(path.with_extension(""), text.replace("{{version}}", env!("CARGO_PKG_VERSION")))?;
+                    fs::write(
+                        path.with_extension(""),
+                        text.replace("{{version}}", env!("CARGO_PKG_VERSION")),
+                    )?;
                 }
                 DirEntry::File(file) => fs::write(path, file.contents())?,
             }
@@ -90,7 +109,8 @@ impl Project {
     }
 
     pub fn open(folder: &Path) -> Result<Self> {
-        let folder = fs::canonicalize(folder).with_context(|| format!("cannot open {}", folder.display()))?;
+        let folder = fs::canonicalize(folder)
+            .with_context(|| format!("cannot open {}", folder.display()))?;
         let is_marked = |language: &&Language| folder.join(language.kit_and_mark().1).exists();
         let language = *Language::value_variants().iter().find(is_marked).with_context(|| {
             format!(
@@ -98,11 +118,17 @@ impl Project {
                 folder.display()
             )
         })?;
-        Ok(Self { name: name_of(&folder)?, folder, language })
+        Ok(Self {
+            name: name_of(&folder)?,
+            folder,
+            language,
+        })
     }
 }
 
 fn name_of(folder: &Path) -> Result<String> {
     let name = folder.file_name().and_then(|name| name.to_str());
-    Ok(name.with_context(|| format!("{} has no name for a plugin to take", folder.display()))?.to_owned())
+    Ok(name
+        .with_context(|| format!("{} has no name for a plugin to take", folder.display()))?
+        .to_owned())
 }

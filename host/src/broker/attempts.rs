@@ -76,7 +76,14 @@ pub(super) struct Attempts {
 impl Attempts {
     pub(super) fn new(broker: Arc<Broker>, name: LinkName, stop: CancellationToken) -> Self {
         broker.set_link(&name, Some(LinkState::Connecting));
-        Self { broker, name, stop, count: 0, backoff: FIRST_BACKOFF, began: Instant::now() }
+        Self {
+            broker,
+            name,
+            stop,
+            count: 0,
+            backoff: FIRST_BACKOFF,
+            began: Instant::now(),
+        }
     }
 
     pub(super) fn set(&self, state: LinkState) {
@@ -85,17 +92,29 @@ impl Attempts {
 
     pub(super) async fn connect(&mut self) -> Result<Link> {
         self.began = Instant::now();
-        let label = format!("andon {} {}", self.broker.config.borrow().service, self.name.1);
+        let label = format!(
+            "andon {} {}",
+            self.broker.config.borrow().service,
+            self.name.1
+        );
         self.broker.endpoints.connect(self.count, label).await
     }
 
     pub(super) async fn failed(&mut self, error: &anyhow::Error) {
         self.set(LinkState::Down(link::describe(error)));
-        self.broker.note_traffic(&self.name, |traffic| traffic.ready = None);
+        self.broker
+            .note_traffic(&self.name, |traffic| traffic.ready = None);
         self.count += 1;
-        self.backoff =
-            if self.began.elapsed() > MAX_BACKOFF { FIRST_BACKOFF } else { MAX_BACKOFF.min(self.backoff * 2) };
-        self.stop.run_until_cancelled(tokio::time::sleep(self.backoff.mul_f64(0.5 + fastrand::f64() / 2.0))).await;
+        self.backoff = if self.began.elapsed() > MAX_BACKOFF {
+            FIRST_BACKOFF
+        } else {
+            MAX_BACKOFF.min(self.backoff * 2)
+        };
+        self.stop
+            .run_until_cancelled(tokio::time::sleep(
+                self.backoff.mul_f64(0.5 + fastrand::f64() / 2.0),
+            ))
+            .await;
     }
 }
 
@@ -112,7 +131,9 @@ impl Broker {
         let report = |(link, state): (LinkName, _)| {
             let traffic = traffic.get(&link).copied().unwrap_or_default();
             LinkReport {
-                caught_up: confirmations.get(&link).is_some_and(|at| at.elapsed() < CONFIRMATION_LASTS),
+                caught_up: confirmations
+                    .get(&link)
+                    .is_some_and(|at| at.elapsed() < CONFIRMATION_LASTS),
                 host: self.pipeline.store.shared().map(|store| store.name.clone()),
                 role: link.0,
                 name: link.1,
@@ -133,14 +154,28 @@ impl Broker {
             Some(state) => links.insert(name.clone(), state),
             None => links.remove(name),
         };
-        self.pipeline
-            .set_intake_up(links.iter().all(|((role, _), state)| *role != Role::Consume || *state == LinkState::Up));
-        let (doing, on) = (if name.0 == Role::Consume { "consuming" } else { "relaying to" }, &name.1);
+        self.pipeline.set_intake_up(
+            links
+                .iter()
+                .all(|((role, _), state)| *role != Role::Consume || *state == LinkState::Up),
+        );
+        let (doing, on) = (
+            if name.0 == Role::Consume {
+                "consuming"
+            } else {
+                "relaying to"
+            },
+            &name.1,
+        );
         match state.filter(|state| before.as_ref() != Some(state)) {
             Some(LinkState::Up) => tracing::info!("{doing} {on}"),
-            Some(LinkState::Down(reason)) => tracing::error!("not {doing} {on}: {reason}; trying again"),
+            Some(LinkState::Down(reason)) => {
+                tracing::error!("not {doing} {on}: {reason}; trying again")
+            }
             Some(LinkState::Blocked(reason)) => {
-                tracing::warn!("the broker has blocked {doing} {on}: {reason}; events wait in the outbox")
+                tracing::warn!(
+                    "the broker has blocked {doing} {on}: {reason}; events wait in the outbox"
+                )
             }
             _ => {}
         }

@@ -35,8 +35,17 @@ pub(super) struct CatchUp<'a> {
 
 impl<'a> CatchUp<'a> {
     /// Call this before consuming, when nothing is on its way and so the queue's depth is exact.
-    pub(super) async fn begin(broker: &'a Broker, link: &'a Link, name: &'a LinkName) -> Result<Self> {
-        let mut catch_up = Self { broker, link, name, target: 0 };
+    pub(super) async fn begin(
+        broker: &'a Broker,
+        link: &'a Link,
+        name: &'a LinkName,
+    ) -> Result<Self> {
+        let mut catch_up = Self {
+            broker,
+            link,
+            name,
+            target: 0,
+        };
         catch_up.target = catch_up.measure(0).await?;
         Ok(catch_up)
     }
@@ -48,7 +57,10 @@ impl<'a> CatchUp<'a> {
             let mut confirmed = Instant::now();
             while confirmed.elapsed() < CONFIRMATION_LASTS {
                 confirmed = Instant::now();
-                self.broker.caught_up.lock().insert(self.name.clone(), confirmed);
+                self.broker
+                    .caught_up
+                    .lock()
+                    .insert(self.name.clone(), confirmed);
                 tokio::time::sleep(CONFIRM_EVERY).await;
             }
             // What the broker has sent meanwhile is no longer in the queue's depth, so it is read off the socket first.
@@ -78,13 +90,21 @@ impl<'a> CatchUp<'a> {
     async fn measure(&self, own_consumers: u32) -> Result<u64> {
         let ask = async {
             let channel = self.link.connection.create_channel().await?;
-            let passive = QueueDeclareOptions { passive: true, ..QueueDeclareOptions::default() };
+            let passive = QueueDeclareOptions {
+                passive: true,
+                ..QueueDeclareOptions::default()
+            };
             // A user may be allowed to consume and not to ask.
-            Ok(channel.queue_declare(short(&self.name.1)?, passive, FieldTable::default()).await.ok())
+            Ok(channel
+                .queue_declare(short(&self.name.1)?, passive, FieldTable::default())
+                .await
+                .ok())
         };
         let queue = promptly(ask).await?;
         let delivered = self.link.messages.delivered.load(Relaxed);
-        let Some(queue) = queue else { return Ok(delivered) };
+        let Some(queue) = queue else {
+            return Ok(delivered);
+        };
         // Another consumer, such as a host that froze, may hold messages that the depth leaves out.
         let may_be_held = delivered == 0 && queue.consumer_count() > own_consumers;
         Ok(delivered + u64::from(queue.message_count().max(may_be_held.into())))

@@ -38,11 +38,21 @@ impl Broker {
         let cell = Cell::host("refused queue", queue);
         let was_refused = self.pipeline.store.remembered::<bool>(cell.clone()).await? == Some(true);
         let may_ask = !was_refused || self.take_over;
-        let marker = Marker { connection, name: format!("{queue}{MARKER_SUFFIX}"), store_id: self.pipeline.store.id() };
-        let claim = if may_ask { promptly(marker.claim()).await? } else { None };
+        let marker = Marker {
+            connection,
+            name: format!("{queue}{MARKER_SUFFIX}"),
+            store_id: self.pipeline.store.id(),
+        };
+        let claim = if may_ask {
+            promptly(marker.claim()).await?
+        } else {
+            None
+        };
 
         if was_refused != claim.is_none() {
-            self.pipeline.submit(vec![Change::remember(cell, &claim.is_none())?].into()).await?;
+            self.pipeline
+                .submit(vec![Change::remember(cell, &claim.is_none())?].into())
+                .await?;
         }
         let Some(claim) = claim else {
             bail!(
@@ -66,8 +76,18 @@ impl Marker<'_> {
         let mut declared = self.declare().await?;
         if matches!(declared, Declared::Foreign) {
             // One that has no consumer was left behind by a restart of the broker.
-            let unused = QueueDeleteOptions { if_unused: true, ..QueueDeleteOptions::default() };
-            if self.connection.create_channel().await?.queue_delete(short(&self.name)?, unused).await.is_ok() {
+            let unused = QueueDeleteOptions {
+                if_unused: true,
+                ..QueueDeleteOptions::default()
+            };
+            if self
+                .connection
+                .create_channel()
+                .await?
+                .queue_delete(short(&self.name)?, unused)
+                .await
+                .is_ok()
+            {
                 declared = self.declare().await?;
             }
         }
@@ -77,27 +97,57 @@ impl Marker<'_> {
             Declared::Own => {}
         }
         let channel = self.connection.create_channel().await?;
-        let options = BasicConsumeOptions { no_ack: true, ..BasicConsumeOptions::default() };
-        let consumer = channel.basic_consume(short(&self.name)?, "".into(), options, FieldTable::default()).await.ok();
+        let options = BasicConsumeOptions {
+            no_ack: true,
+            ..BasicConsumeOptions::default()
+        };
+        let consumer = channel
+            .basic_consume(
+                short(&self.name)?,
+                "".into(),
+                options,
+                FieldTable::default(),
+            )
+            .await
+            .ok();
         // Another host may have replaced the marker just before it had a consumer.
         let is_foreign = matches!(self.declare().await?, Declared::Foreign);
-        Ok((!is_foreign).then_some(Claim { _consumer: consumer }))
+        Ok((!is_foreign).then_some(Claim {
+            _consumer: consumer,
+        }))
     }
 
     async fn declare(&self) -> Result<Declared> {
         let mut arguments = FieldTable::default();
-        arguments.insert("x-queue-type".into(), AMQPValue::LongString("classic".into()));
+        arguments.insert(
+            "x-queue-type".into(),
+            AMQPValue::LongString("classic".into()),
+        );
         // The broker compares only the arguments that it knows, so the id poses as a length limit.
-        arguments.insert("x-max-length".into(), (self.store_id >> 1).cast_signed().into());
-        let options = QueueDeclareOptions { auto_delete: true, ..QueueDeclareOptions::durable() };
-        let Err(error) =
-            self.connection.create_channel().await?.queue_declare(short(&self.name)?, options, arguments).await
+        arguments.insert(
+            "x-max-length".into(),
+            (self.store_id >> 1).cast_signed().into(),
+        );
+        let options = QueueDeclareOptions {
+            auto_delete: true,
+            ..QueueDeclareOptions::durable()
+        };
+        let Err(error) = self
+            .connection
+            .create_channel()
+            .await?
+            .queue_declare(short(&self.name)?, options, arguments)
+            .await
         else {
             return Ok(Declared::Own);
         };
-        let ErrorKind::ProtocolError(refusal) = error.kind() else { return Err(error.into()) };
+        let ErrorKind::ProtocolError(refusal) = error.kind() else {
+            return Err(error.into());
+        };
         match refusal.kind() {
-            AMQPErrorKind::Soft(AMQPSoftError::PRECONDITIONFAILED) if error.to_string().contains("x-max-length") => {
+            AMQPErrorKind::Soft(AMQPSoftError::PRECONDITIONFAILED)
+                if error.to_string().contains("x-max-length") =>
+            {
                 Ok(Declared::Foreign)
             }
             AMQPErrorKind::Soft(_) => Ok(Declared::Unknown),

@@ -29,8 +29,16 @@ pub(super) struct Consume {
 
 impl Consume {
     pub(super) fn new(broker: Arc<Broker>, inlet: Inlet, stop: CancellationToken) -> Self {
-        let attempts = Attempts::new(broker.clone(), (Role::Consume, broker.topology.queue(&inlet)), stop);
-        Self { broker, inlet, attempts }
+        let attempts = Attempts::new(
+            broker.clone(),
+            (Role::Consume, broker.topology.queue(&inlet)),
+            stop,
+        );
+        Self {
+            broker,
+            inlet,
+            attempts,
+        }
     }
 
     pub(super) async fn run(mut self) {
@@ -38,7 +46,8 @@ impl Consume {
         while !stop.is_cancelled() {
             if *gate.borrow() != Gate::Open {
                 self.attempts.set(LinkState::Held);
-                stop.run_until_cancelled(gate.wait_for(|gate| *gate == Gate::Open)).await;
+                stop.run_until_cancelled(gate.wait_for(|gate| *gate == Gate::Open))
+                    .await;
             } else if let Err(error) = self.session().await {
                 self.attempts.failed(&error).await;
             }
@@ -48,14 +57,22 @@ impl Consume {
     /// Ends well when the host stops or the gate shuts, with all that it took acked.
     async fn session(&mut self) -> Result<()> {
         let stop = self.attempts.stop.clone();
-        let Some(link) = stop.run_until_cancelled(self.attempts.connect()).await.transpose()? else { return Ok(()) };
+        let Some(link) = stop
+            .run_until_cancelled(self.attempts.connect())
+            .await
+            .transpose()?
+        else {
+            return Ok(());
+        };
 
         // A service that has never subscribed to broadcasts or system events needs no queue for them.
         let unwanted = !matches!(self.inlet, Inlet::Queue(_)) && self.wanted().is_empty();
         if unwanted && !promptly(exists(&link.connection, &self.attempts.name.1)).await? {
             link.close().await;
             self.broker.set_link(&self.attempts.name, None);
-            stop.run_until_cancelled(self.wanted_other_than(&BTreeSet::new())).await.transpose()?;
+            stop.run_until_cancelled(self.wanted_other_than(&BTreeSet::new()))
+                .await
+                .transpose()?;
             return Ok(());
         }
         tokio::select! {
@@ -68,22 +85,37 @@ impl Consume {
     }
 
     async fn consume(&self, link: &Link) -> Result<()> {
-        let Broker { topology, config, .. } = &*self.broker;
+        let Broker {
+            topology, config, ..
+        } = &*self.broker;
         let catalogue = config.borrow().envelope.catalogue.clone();
-        let _claim = self.broker.claim(&link.connection, &self.attempts.name.1).await?;
-        let dead_queue = promptly(topology.declare_queue(&link.connection, &self.inlet, &catalogue)).await?;
+        let _claim = self
+            .broker
+            .claim(&link.connection, &self.attempts.name.1)
+            .await?;
+        let dead_queue =
+            promptly(topology.declare_queue(&link.connection, &self.inlet, &catalogue)).await?;
         let catch_up = CatchUp::begin(&self.broker, link, &self.attempts.name).await?;
-        let feed = promptly(Feed::subscribe(link, &self.attempts.name.1, &self.inlet, false)).await?;
+        let feed = promptly(Feed::subscribe(
+            link,
+            &self.attempts.name.1,
+            &self.inlet,
+            false,
+        ))
+        .await?;
 
         // A queue that has no leader never answers, and this one must not hold up the events.
         let dead_feed = async {
-            let Some(dead_queue) = &dead_queue else { return Ok(()) };
+            let Some(dead_queue) = &dead_queue else {
+                return Ok(());
+            };
             tokio::select! {
                 feed = Feed::subscribe(link, dead_queue, &self.inlet, true) => feed?.run(&self.broker, link, self.ending()).await,
                 () = self.ending() => Ok(()),
             }
         };
-        let feeds = async { tokio::try_join!(feed.run(&self.broker, link, self.ending()), dead_feed) };
+        let feeds =
+            async { tokio::try_join!(feed.run(&self.broker, link, self.ending()), dead_feed) };
         tokio::select! {
             result = feeds => result.map(drop),
             result = self.keep_bound(link) => result,
@@ -94,9 +126,16 @@ impl Consume {
 
     async fn keep_measured(&self, link: &Link) -> Result<()> {
         let (channel, name) = (link.connection.create_channel().await?, &self.attempts.name);
-        let passive = QueueDeclareOptions { passive: true, ..QueueDeclareOptions::default() };
-        while let Ok(queue) = channel.queue_declare(short(&name.1)?, passive, FieldTable::default()).await {
-            self.broker.note_traffic(name, |traffic| traffic.ready = Some(queue.message_count()));
+        let passive = QueueDeclareOptions {
+            passive: true,
+            ..QueueDeclareOptions::default()
+        };
+        while let Ok(queue) = channel
+            .queue_declare(short(&name.1)?, passive, FieldTable::default())
+            .await
+        {
+            self.broker
+                .note_traffic(name, |traffic| traffic.ready = Some(queue.message_count()));
             tokio::time::sleep(MEASURE_EVERY).await;
         }
         // A user may be allowed to consume and not to ask. If the queue is gone, the feed finds that out.
@@ -120,22 +159,39 @@ impl Consume {
         if !matches!(self.inlet, Inlet::Queue(_)) {
             declare_exchange(&link.connection, exchange).await?;
         }
-        let (channel, table) = (link.connection.create_channel().await?, FieldTable::default());
+        let (channel, table) = (
+            link.connection.create_channel().await?,
+            FieldTable::default(),
+        );
         let (queue, from, key) = (short(&self.attempts.name.1)?, short(exchange)?, short(key)?);
         let done = match wanted {
-            true => channel.queue_bind(queue, from, key, QueueBindOptions::default(), table).await,
+            true => {
+                channel
+                    .queue_bind(queue, from, key, QueueBindOptions::default(), table)
+                    .await
+            }
             false => channel.queue_unbind(queue, from, key, table).await,
         };
         done.with_context(|| format!("cannot bind to {exchange}"))
     }
 
     fn wanted(&self) -> BTreeSet<Binding> {
-        let Broker { topology, pipeline, config, .. } = &*self.broker;
-        topology.bindings(&self.inlet, &config.borrow(), &pipeline.listeners().borrow())
+        let Broker {
+            topology,
+            pipeline,
+            config,
+            ..
+        } = &*self.broker;
+        topology.bindings(
+            &self.inlet,
+            &config.borrow(),
+            &pipeline.listeners().borrow(),
+        )
     }
 
     async fn wanted_other_than(&self, bound: &BTreeSet<Binding>) -> Result<BTreeSet<Binding>> {
-        let (mut listeners, mut config) = (self.broker.pipeline.listeners(), self.broker.config.clone());
+        let (mut listeners, mut config) =
+            (self.broker.pipeline.listeners(), self.broker.config.clone());
         while self.wanted() == *bound {
             tokio::select! {
                 changed = listeners.changed() => changed?,
@@ -147,6 +203,9 @@ impl Consume {
 
     async fn ending(&self) {
         let mut gate = self.broker.pipeline.gate();
-        self.attempts.stop.run_until_cancelled(gate.wait_for(|gate| *gate != Gate::Open)).await;
+        self.attempts
+            .stop
+            .run_until_cancelled(gate.wait_for(|gate| *gate != Gate::Open))
+            .await;
     }
 }

@@ -44,20 +44,55 @@ pub(super) struct Feed {
 }
 
 impl Feed {
-    pub(super) async fn subscribe(link: &Link, queue: &str, inlet: &Inlet, dead_lettered: bool) -> Result<Self> {
+    pub(super) async fn subscribe(
+        link: &Link,
+        queue: &str,
+        inlet: &Inlet,
+        dead_lettered: bool,
+    ) -> Result<Self> {
         let channel = link.connection.create_channel().await?;
         let deliveries = link.deliveries(channel.id());
-        channel.basic_qos(PREFETCH, BasicQosOptions::default()).await?;
-        let consumer = channel
-            .basic_consume(short(queue)?, "".into(), BasicConsumeOptions::default(), FieldTable::default())
+        channel
+            .basic_qos(PREFETCH, BasicQosOptions::default())
             .await?;
-        let module_queue = if let Inlet::Queue(name) = inlet { name.clone() } else { Name::default() };
-        Ok(Self { queue: queue.to_owned(), module_queue, channel, consumer, deliveries, dead_lettered })
+        let consumer = channel
+            .basic_consume(
+                short(queue)?,
+                "".into(),
+                BasicConsumeOptions::default(),
+                FieldTable::default(),
+            )
+            .await?;
+        let module_queue = if let Inlet::Queue(name) = inlet {
+            name.clone()
+        } else {
+            Name::default()
+        };
+        Ok(Self {
+            queue: queue.to_owned(),
+            module_queue,
+            channel,
+            consumer,
+            deliveries,
+            dead_lettered,
+        })
     }
 
     /// Ends well after `ending`, with all that it took committed and acked.
-    pub(super) async fn run(self, broker: &Broker, link: &Link, ending: impl Future<Output = ()>) -> Result<()> {
-        let Self { queue, module_queue, channel, mut consumer, mut deliveries, dead_lettered } = self;
+    pub(super) async fn run(
+        self,
+        broker: &Broker,
+        link: &Link,
+        ending: impl Future<Output = ()>,
+    ) -> Result<()> {
+        let Self {
+            queue,
+            module_queue,
+            channel,
+            mut consumer,
+            mut deliveries,
+            dead_lettered,
+        } = self;
         let room = Semaphore::new(UNCOMMITTED_BYTES);
         let (to_ack, mut submitted) = mpsc::unbounded_channel();
 
@@ -80,17 +115,27 @@ impl Feed {
                     }
                 };
                 while chunk.len() > 0 {
-                    let (config, mut batch, arrival_ms) = (broker.config.borrow().clone(), Batch::default(), now_ms());
+                    let (config, mut batch, arrival_ms) =
+                        (broker.config.borrow().clone(), Batch::default(), now_ms());
                     let (mut last_tag, mut wire_bytes, mut bytes) = (0, 0, 0);
                     batch.arrivals.reserve(chunk.len());
                     while bytes < BATCH_BYTES
                         && let Some(mut delivery) = chunk.next()
                     {
                         delivery.body.queue.clone_from(&module_queue);
-                        (last_tag, wire_bytes) = (delivery.tag, wire_bytes + delivery.body.bytes.len() as u64);
-                        bytes += add(&mut batch, delivery, &config.envelope, arrival_ms, dead_lettered);
+                        (last_tag, wire_bytes) =
+                            (delivery.tag, wire_bytes + delivery.body.bytes.len() as u64);
+                        bytes += add(
+                            &mut batch,
+                            delivery,
+                            &config.envelope,
+                            arrival_ms,
+                            dead_lettered,
+                        );
                     }
-                    let held = room.acquire_many(bytes.min(UNCOMMITTED_BYTES) as u32).await?;
+                    let held = room
+                        .acquire_many(bytes.min(UNCOMMITTED_BYTES) as u32)
+                        .await?;
                     let _ = to_ack.send(broker.pipeline.submit(batch).map(move |receipt| {
                         drop(held);
                         receipt.map(|_| (last_tag, wire_bytes))
@@ -107,10 +152,13 @@ impl Feed {
                 for batch in batches {
                     let wire_bytes;
                     (last_tag, wire_bytes) = batch?;
-                    link.released.send_modify(|released| *released += wire_bytes);
+                    link.released
+                        .send_modify(|released| *released += wire_bytes);
                 }
                 link.messages.committed.fetch_add(last_tag - acked, Relaxed);
-                channel.basic_ack(last_tag, BasicAckOptions { multiple: true }).await?;
+                channel
+                    .basic_ack(last_tag, BasicAckOptions { multiple: true })
+                    .await?;
                 broker.note_traffic(&name, |traffic| traffic.messages += last_tag - acked);
             }
             Ok(())
@@ -123,24 +171,42 @@ impl Feed {
 }
 
 /// Returns the size of the event, or 0 if there is none.
-fn add(batch: &mut Batch, delivery: Delivery, envelope: &Envelope, arrival_ms: i64, dead_lettered: bool) -> usize {
+fn add(
+    batch: &mut Batch,
+    delivery: Delivery,
+    envelope: &Envelope,
+    arrival_ms: i64,
+    dead_lettered: bool,
+) -> usize {
     let Delivery { body, .. } = delivery;
     let mut decoded = match envelope.decode(&body, arrival_ms) {
         Ok(decoded) => decoded,
         Err(error) => {
-            batch.unreadable.push((body, Failure::new(Cause::Unreadable, format!("{error:#}"))));
+            batch
+                .unreadable
+                .push((body, Failure::new(Cause::Unreadable, format!("{error:#}"))));
             return 0;
         }
     };
-    decoded.event.cascade.depth = body.header(DEPTH_HEADER).and_then(|depth| depth.parse().ok()).unwrap_or_default();
+    decoded.event.cascade.depth = body
+        .header(DEPTH_HEADER)
+        .and_then(|depth| depth.parse().ok())
+        .unwrap_or_default();
 
     let route = if dead_lettered {
-        let why = body.header("x-first-death-reason").unwrap_or("no reason given");
-        Route::Dead(Box::new(Failure::new(Cause::Broker, format!("RabbitMQ dead-lettered it: {why}"))))
+        let why = body
+            .header("x-first-death-reason")
+            .unwrap_or("no reason given");
+        Route::Dead(Box::new(Failure::new(
+            Cause::Broker,
+            format!("RabbitMQ dead-lettered it: {why}"),
+        )))
     } else {
         Route::To(Target::Subscribers)
     };
     let bytes = decoded.event.weight_bytes();
-    batch.arrivals.push(Arrival::from_outside(decoded, Source::Broker, route));
+    batch
+        .arrivals
+        .push(Arrival::from_outside(decoded, Source::Broker, route));
     bytes
 }

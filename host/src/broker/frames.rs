@@ -50,7 +50,9 @@ impl Splitter {
                 size <= MAX_FRAME_BYTES && kind <= HEARTBEAT[0],
                 "the server does not speak AMQP 0-9-1; is it amqps, or another port?"
             );
-            let Some(frame) = rest.split_off(..size + 8) else { break };
+            let Some(frame) = rest.split_off(..size + 8) else {
+                break;
+            };
             self.frame(kind, u16::from_be_bytes([high, low]), frame)
                 .context("the broker sent a frame that is cut short")?;
         }
@@ -59,15 +61,33 @@ impl Splitter {
 
     fn frame(&mut self, kind: u8, channel: u16, frame: &[u8]) -> Option<()> {
         let mut payload = &frame[7..frame.len() - 1];
-        match (kind, self.partial.iter().position(|partial| partial.delivery.channel == channel)) {
+        match (
+            kind,
+            self.partial
+                .iter()
+                .position(|partial| partial.delivery.channel == channel),
+        ) {
             (METHOD, _) if payload.starts_with(&BASIC_DELIVER) => {
                 payload.split_off(..BASIC_DELIVER.len())?;
-                let (_consumer, tag) = (short(&mut payload)?, u64::from_be_bytes(*payload.first_chunk()?));
+                let (_consumer, tag) = (
+                    short(&mut payload)?,
+                    u64::from_be_bytes(*payload.first_chunk()?),
+                );
                 let _tag_and_redelivered = payload.split_off(..9)?;
                 let (exchange, routing_key) = (short(&mut payload)?, short(&mut payload)?);
-                let (exchange, routing_key) = (Name::from_utf8_lossy(exchange), Name::from_utf8_lossy(routing_key));
-                let body = Body { exchange, routing_key, ..Body::default() };
-                self.partial.push(Partial { delivery: Delivery { channel, tag, body }, ..Partial::default() });
+                let (exchange, routing_key) = (
+                    Name::from_utf8_lossy(exchange),
+                    Name::from_utf8_lossy(routing_key),
+                );
+                let body = Body {
+                    exchange,
+                    routing_key,
+                    ..Body::default()
+                };
+                self.partial.push(Partial {
+                    delivery: Delivery { channel, tag, body },
+                    ..Partial::default()
+                });
             }
             (CONTENT_HEADER | BODY, Some(index)) => {
                 let partial = &mut self.partial[index];
@@ -76,7 +96,11 @@ impl Splitter {
                     _ => partial.read_header(payload)?,
                 }
                 if partial.bytes.len() >= partial.size {
-                    let Partial { mut delivery, bytes, .. } = self.partial.swap_remove(index);
+                    let Partial {
+                        mut delivery,
+                        bytes,
+                        ..
+                    } = self.partial.swap_remove(index);
                     delivery.body.bytes = bytes.into();
                     self.deliveries.push(delivery);
                 }
@@ -89,7 +113,8 @@ impl Splitter {
 
 impl Partial {
     fn read_header(&mut self, payload: &[u8]) -> Option<()> {
-        let (&[_class, _, _weight, _, ref size @ .., high, low], mut rest) = payload.split_first_chunk::<14>()?;
+        let (&[_class, _, _weight, _, ref size @ .., high, low], mut rest) =
+            payload.split_first_chunk::<14>()?;
         self.size = u64::from_be_bytes(*size).try_into().ok()?;
         self.bytes.reserve_exact(self.size.min(MAX_FRAME_BYTES));
 
@@ -100,7 +125,8 @@ impl Partial {
                 0 => body.content_type = Some(text(short(&mut rest)?)),
                 1 => body.content_encoding = Some(text(short(&mut rest)?)),
                 2 => {
-                    let table = rest.split_off(..4 + u32::from_be_bytes(*rest.first_chunk()?) as usize)?;
+                    let table =
+                        rest.split_off(..4 + u32::from_be_bytes(*rest.first_chunk()?) as usize)?;
                     // The table is the producer's, so it must not be able to end the host or the connection.
                     if let Ok(Ok((_, table))) = catch_panic(|| parse_field_table(table)) {
                         read_headers(body, &table);
@@ -117,14 +143,26 @@ impl Partial {
 
 /// Keeps the headers that are text or whole numbers.
 fn read_headers(body: &mut Body, table: &FieldTable) {
-    body.headers.extend(table.into_iter().filter_map(|(name, value)| Some((name.as_str().into(), scalar(value)?))));
+    body.headers.extend(
+        table
+            .into_iter()
+            .filter_map(|(name, value)| Some((name.as_str().into(), scalar(value)?))),
+    );
 
     // A message that the broker has dead-lettered is read as where it was first published.
-    let first_death = table.inner().get("x-death").and_then(AMQPValue::as_array).and_then(|all| all.as_slice().last());
-    if let Some(death) = first_death.and_then(AMQPValue::as_field_table).map(FieldTable::inner)
+    let first_death = table
+        .inner()
+        .get("x-death")
+        .and_then(AMQPValue::as_array)
+        .and_then(|all| all.as_slice().last());
+    if let Some(death) = first_death
+        .and_then(AMQPValue::as_field_table)
+        .map(FieldTable::inner)
         && body.exchange.is_empty()
         && let Some(exchange) = death.get("exchange").and_then(scalar)
-        && let Some(key) = death.get("routing-keys").and_then(|keys| scalar(keys.as_array()?.as_slice().first()?))
+        && let Some(key) = death
+            .get("routing-keys")
+            .and_then(|keys| scalar(keys.as_array()?.as_slice().first()?))
     {
         (body.exchange, body.routing_key) = (exchange.into(), key.into());
     }

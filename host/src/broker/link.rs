@@ -70,34 +70,59 @@ impl Endpoints {
     pub(super) async fn connect(&self, attempt: usize, label: String) -> Result<Link> {
         let uri = &self.uris[attempt % self.uris.len()];
         let opened = promptly(self.open(uri, label)).await;
-        opened.with_context(|| format!("cannot connect to {}:{}", uri.authority.host, uri.authority.port))
+        opened.with_context(|| {
+            format!(
+                "cannot connect to {}:{}",
+                uri.authority.host, uri.authority.port
+            )
+        })
     }
 
     async fn open(&self, uri: &AMQPUri, label: String) -> Result<Link> {
         let runtime = async_rs::Runtime::tokio_current();
-        let tls = TLSConfig { identity: None, cert_chain: self.ca_pem.as_deref() };
+        let tls = TLSConfig {
+            identity: None,
+            cert_chain: self.ca_pem.as_deref(),
+        };
         let remote = uri.connect_with_config_async(tls, &runtime).await?;
 
         let (near, far) = UnixStream::pair()?;
         // lapin asks for a TCP stream, but only reads and writes it.
         let near = TcpStream::from_std(OwnedFd::from(near.into_std()?).into())?;
         let near = Mutex::new(Some(near.compat()));
-        let (consumers, released, mut pump) = (Consumers::default(), watch::Sender::new(0), JoinSet::new());
+        let (consumers, released, mut pump) =
+            (Consumers::default(), watch::Sender::new(0), JoinSet::new());
         let messages = Arc::new(MessageCounts::default());
-        pump.spawn(carry(remote, far, consumers.clone(), messages.clone(), released.subscribe()));
+        pump.spawn(carry(
+            remote,
+            far,
+            consumers.clone(),
+            messages.clone(),
+            released.subscribe(),
+        ));
 
         let once = move |_: AMQPUri, _: async_rs::TokioRuntime| {
             let near = near.lock().take().map(AsyncTcpStream::Plain);
-            std::future::ready(near.ok_or_else(|| std::io::Error::other("the link is closed").into()))
+            std::future::ready(
+                near.ok_or_else(|| std::io::Error::other("the link is closed").into()),
+            )
         };
         let properties = ConnectionProperties::default().with_connection_name(label.into());
         match Connection::connector(uri.clone(), runtime, once, properties).await {
-            Ok(connection) => Ok(Link { connection, released, messages, consumers, pump: pump.into() }),
+            Ok(connection) => Ok(Link {
+                connection,
+                released,
+                messages,
+                consumers,
+                pump: pump.into(),
+            }),
             Err(error) if error.is_amqp_error() => Err(error.into()),
             // lapin has only seen its local socket close. The pump knows why.
-            Err(error) => {
-                Err(timeout(CLOSE_WITHIN, pump.join_next()).await.ok().and_then(pump_error).unwrap_or(error.into()))
-            }
+            Err(error) => Err(timeout(CLOSE_WITHIN, pump.join_next())
+                .await
+                .ok()
+                .and_then(pump_error)
+                .unwrap_or(error.into())),
         }
     }
 }
@@ -138,7 +163,10 @@ impl Link {
 
 /// For a request that a sick broker may leave unanswered while its heartbeats go on.
 pub(super) async fn promptly<T>(request: impl Future<Output = Result<T>>) -> Result<T> {
-    timeout(ANSWER_WITHIN, request).await.ok().context("the broker does not answer")?
+    timeout(ANSWER_WITHIN, request)
+        .await
+        .ok()
+        .context("the broker does not answer")?
 }
 
 /// lapin's errors repeat their causes, and ours do not.
@@ -159,7 +187,8 @@ async fn carry(
     messages: Arc<MessageCounts>,
     mut released: watch::Receiver<u64>,
 ) -> Result<()> {
-    let ((mut from_broker, mut to_broker), (from_lapin, mut to_lapin)) = (remote.split(), local.compat().split());
+    let ((mut from_broker, mut to_broker), (from_lapin, mut to_lapin)) =
+        (remote.split(), local.compat().split());
     let inbound = async {
         let (mut splitter, mut buffer, mut filled) = (Splitter::default(), vec![0; READ_BYTES], 0);
         let (mut delivered_bytes, mut lapin_heard) = (0, Instant::now());
@@ -172,8 +201,14 @@ async fn carry(
             filled = filled + read - whole;
 
             for (channel, consumer) in consumers.lock().iter() {
-                let own: Vec<_> = splitter.deliveries.extract_if(.., |delivery| delivery.channel == *channel).collect();
-                let bytes: u64 = own.iter().map(|delivery| delivery.body.bytes.len() as u64).sum();
+                let own: Vec<_> = splitter
+                    .deliveries
+                    .extract_if(.., |delivery| delivery.channel == *channel)
+                    .collect();
+                let bytes: u64 = own
+                    .iter()
+                    .map(|delivery| delivery.body.bytes.len() as u64)
+                    .sum();
                 messages.delivered.fetch_add(own.len() as u64, Relaxed);
                 // What a consumer no longer takes stays unacked, and goes back to its queue.
                 if !own.is_empty() && consumer.send(own).is_ok() {
@@ -189,7 +224,9 @@ async fn carry(
                 splitter.other_frames.clear();
                 lapin_heard = Instant::now();
             }
-            released.wait_for(|released| delivered_bytes <= released + MAX_HELD_BYTES).await?;
+            released
+                .wait_for(|released| delivered_bytes <= released + MAX_HELD_BYTES)
+                .await?;
         }
     };
     tokio::select! {

@@ -87,7 +87,9 @@ impl Broker {
     }
 
     fn settings(config: &Config) -> Result<Option<(Endpoints, Topology)>> {
-        let Some(broker) = &config.broker else { return Ok(None) };
+        let Some(broker) = &config.broker else {
+            return Ok(None);
+        };
         let parse = |(number, url): (usize, &String)| {
             // The parser's own message may quote the password.
             let mut uri: AMQPUri = url.parse().map_err(|_| {
@@ -102,11 +104,14 @@ impl Broker {
         };
         let uris = (1..).zip(&broker.url.0).map(parse).collect::<Result<_>>()?;
         let read = |path: &Path| {
-            fs::read_to_string(path).with_context(|| format!("cannot read broker.ca_file, {}", path.display()))
+            fs::read_to_string(path)
+                .with_context(|| format!("cannot read broker.ca_file, {}", path.display()))
         };
         let ca_pem = broker.ca_file.as_deref().map(read).transpose()?;
         ensure!(
-            ca_pem.as_ref().is_none_or(|pem| pem.contains("-----BEGIN CERTIFICATE-----")),
+            ca_pem
+                .as_ref()
+                .is_none_or(|pem| pem.contains("-----BEGIN CERTIFICATE-----")),
             "broker.ca_file holds no PEM certificate"
         );
 
@@ -120,7 +125,13 @@ impl Broker {
         let inlet = match subscription.module() {
             BROADCAST_MODULE => Inlet::Broadcast,
             _ if subscription.covers(EventId::SYSTEM) => Inlet::System,
-            module => Inlet::Queue(self.config.borrow().catalogue().consumed_queue(module)?.clone()),
+            module => Inlet::Queue(
+                self.config
+                    .borrow()
+                    .catalogue()
+                    .consumed_queue(module)?
+                    .clone(),
+            ),
         };
         Some(self.topology.queue(&inlet))
     }
@@ -128,14 +139,20 @@ impl Broker {
     /// Returns after `stop`, once every delivery that was taken is committed and acked.
     pub async fn run(self: Arc<Self>, stop: CancellationToken) {
         let (mut config, mut outbox) = (self.config.clone(), self.pipeline.outbox());
-        let (mut consumers, mut relays, mut tasks) = (BTreeMap::new(), HashSet::new(), JoinSet::new());
+        let (mut consumers, mut relays, mut tasks) =
+            (BTreeMap::new(), HashSet::new(), JoinSet::new());
         let mut stall = self.pipeline.stalls().watch("the outbox");
         while !stop.is_cancelled() {
             let catalogue = config.borrow_and_update().envelope.catalogue.clone();
-            let queues = catalogue.queues().filter(|(queue, _)| catalogue.consumes(queue));
-            let inlets = queues.map(|(queue, _)| Inlet::Queue(queue.clone())).chain([Inlet::Broadcast, Inlet::System]);
-            let inlets: Vec<_> =
-                inlets.filter(|inlet| self.pipeline.store.holds(&self.topology.queue(inlet))).collect();
+            let queues = catalogue
+                .queues()
+                .filter(|(queue, _)| catalogue.consumes(queue));
+            let inlets = queues
+                .map(|(queue, _)| Inlet::Queue(queue.clone()))
+                .chain([Inlet::Broadcast, Inlet::System]);
+            let inlets: Vec<_> = inlets
+                .filter(|inlet| self.pipeline.store.holds(&self.topology.queue(inlet)))
+                .collect();
             if inlets.is_empty() {
                 self.pipeline.set_intake_up(true);
             }
@@ -151,12 +168,18 @@ impl Broker {
             }
 
             outbox.mark_unchanged();
-            match stall.check(self.pipeline.store.blocking(|store| store.destinations()).await) {
-                Some(found) => {
-                    found.into_iter().filter(|destination| relays.insert(destination.clone())).for_each(|destination| {
+            match stall.check(
+                self.pipeline
+                    .store
+                    .blocking(|store| store.destinations())
+                    .await,
+            ) {
+                Some(found) => found
+                    .into_iter()
+                    .filter(|destination| relays.insert(destination.clone()))
+                    .for_each(|destination| {
                         tasks.spawn(Relay::new(self.clone(), destination, stop.clone()).run());
-                    })
-                }
+                    }),
                 None => outbox.mark_changed(),
             }
             // Only the first event for a destination waits on this loop, so it need not keep pace with commits.

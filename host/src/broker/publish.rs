@@ -40,11 +40,26 @@ pub(super) enum Outcome {
 }
 
 /// Returns an outcome for each message. The channel is closed afterwards if any was too large.
-pub(super) async fn publish_all(channel: &Channel, messages: &[Message<'_>]) -> Result<Vec<Outcome>> {
+pub(super) async fn publish_all(
+    channel: &Channel,
+    messages: &[Message<'_>],
+) -> Result<Vec<Outcome>> {
     let publishes = messages.iter().map(async |message| {
-        let options = BasicPublishOptions { mandatory: message.mandatory, immediate: false };
+        let options = BasicPublishOptions {
+            mandatory: message.mandatory,
+            immediate: false,
+        };
         let (exchange, key) = (message.exchange.clone(), message.routing_key.clone());
-        channel.basic_publish(exchange, key, options, message.body.as_bytes(), message.properties()).await?.await
+        channel
+            .basic_publish(
+                exchange,
+                key,
+                options,
+                message.body.as_bytes(),
+                message.properties(),
+            )
+            .await?
+            .await
     });
     let answers = join_all(publishes).await;
 
@@ -55,14 +70,21 @@ pub(super) async fn publish_all(channel: &Channel, messages: &[Message<'_>]) -> 
     }
 
     // lapin attaches a return to whichever confirm comes next, so each is matched to its message by its contents.
-    let returned: HashSet<_> = answers.iter().flatten().filter_map(attached_return).map(identity_of_return).collect();
+    let returned: HashSet<_> = answers
+        .iter()
+        .flatten()
+        .filter_map(attached_return)
+        .map(identity_of_return)
+        .collect();
     let outcome = |(message, answer): (&Message, &lapin::Result<Confirmation>)| match answer {
-        Ok(_) if !returned.is_empty() && returned.contains(&message.identity()) => Outcome::Returned,
+        Ok(_) if !returned.is_empty() && returned.contains(&message.identity()) => {
+            Outcome::Returned
+        }
         Ok(confirmation) if confirmation.is_ack() => Outcome::Confirmed,
         Ok(_) => Outcome::Refused,
-        Err(_) => {
-            size_limit.filter(|limit| message.body.len() > *limit).map_or(Outcome::Interrupted, Outcome::TooLarge)
-        }
+        Err(_) => size_limit
+            .filter(|limit| message.body.len() > *limit)
+            .map_or(Outcome::Interrupted, Outcome::TooLarge),
     };
     Ok(messages.iter().zip(&answers).map(outcome).collect())
 }
@@ -71,8 +93,14 @@ pub(super) async fn publish_all(channel: &Channel, messages: &[Message<'_>]) -> 
 /// size 2000 is larger than configured max size 1000".
 fn size_limit_in(error: &lapin::Error) -> Option<usize> {
     let text = error.to_string();
-    let (_, after) = text.split_once("max size ").filter(|(before, _)| before.contains("message size"))?;
-    after.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok()
+    let (_, after) = text
+        .split_once("max size ")
+        .filter(|(before, _)| before.contains("message size"))?;
+    after
+        .split(|c: char| !c.is_ascii_digit())
+        .next()?
+        .parse()
+        .ok()
 }
 
 fn attached_return(confirmation: &Confirmation) -> Option<&BasicReturnMessage> {
@@ -87,29 +115,46 @@ type Identity<'a> = (&'a str, Option<&'a str>, &'a [u8]);
 
 fn identity_of_return(returned: &BasicReturnMessage) -> Identity<'_> {
     let message = &returned.delivery;
-    let id = message.properties.message_id().as_ref().map(ShortString::as_str);
+    let id = message
+        .properties
+        .message_id()
+        .as_ref()
+        .map(ShortString::as_str);
     (message.routing_key.as_str(), id, &message.data)
 }
 
 impl Message<'_> {
     fn identity(&self) -> Identity<'_> {
-        let id = short(&self.event.uid).is_ok().then_some(self.event.uid.as_str());
+        let id = short(&self.event.uid)
+            .is_ok()
+            .then_some(self.event.uid.as_str());
         (self.routing_key.as_str(), id, self.body.as_bytes())
     }
 
     fn properties(&self) -> BasicProperties {
         let event = self.event;
-        let mut properties =
-            BasicProperties::default().with_content_type("application/json".into()).with_delivery_mode(PERSISTENT);
+        let mut properties = BasicProperties::default()
+            .with_content_type("application/json".into())
+            .with_delivery_mode(PERSISTENT);
         if let Ok(uid) = short(&event.uid) {
             properties = properties.with_message_id(uid);
         }
-        let trace = event.trace_parent().into_iter().flat_map(|parent| parent.headers(event));
+        let trace = event
+            .trace_parent()
+            .into_iter()
+            .flat_map(|parent| parent.headers(event));
         let texts = (self.headers.iter().cloned())
             .chain(trace.map(|(name, text)| (name.into(), text)))
-            .filter_map(|(name, text)| Some((short(&name).ok()?, AMQPValue::LongString(text.into()))));
-        let depth = (event.cascade.depth > 0).then(|| (DEPTH_HEADER.into(), i32::from(event.cascade.depth).into()));
+            .filter_map(|(name, text)| {
+                Some((short(&name).ok()?, AMQPValue::LongString(text.into())))
+            });
+        let depth = (event.cascade.depth > 0)
+            .then(|| (DEPTH_HEADER.into(), i32::from(event.cascade.depth).into()));
         let table: BTreeMap<_, _> = texts.chain(depth).collect();
-        if table.is_empty() { properties } else { properties.with_headers(table.into()) }
+        if table.is_empty() {
+            properties
+        } else {
+            properties.with_headers(table.into())
+        }
     }
 }

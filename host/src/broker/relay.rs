@@ -49,12 +49,16 @@ struct Round {
 
 impl Round {
     fn finish(&mut self, row: &OutboxRow, step: Step, destination: &Destination) {
-        self.batch.history.push(Record::new(&row.event, now_ms(), step).passing(Some(destination)));
+        self.batch
+            .history
+            .push(Record::new(&row.event, now_ms(), step).passing(Some(destination)));
         self.remove(row);
     }
 
     fn dead_letter(&mut self, row: &OutboxRow, cause: Cause, reason: String) {
-        self.batch.unsendable.push((row.event.clone(), Failure::new(cause, reason)));
+        self.batch
+            .unsendable
+            .push((row.event.clone(), Failure::new(cause, reason)));
         self.remove(row);
     }
 
@@ -74,7 +78,11 @@ pub(super) struct Relay {
 }
 
 impl Relay {
-    pub(super) fn new(broker: Arc<Broker>, destination: Destination, stop: CancellationToken) -> Self {
+    pub(super) fn new(
+        broker: Arc<Broker>,
+        destination: Destination,
+        stop: CancellationToken,
+    ) -> Self {
         let name = match &destination {
             Destination::Queue(name) => broker.topology.queue(&Inlet::Queue(name.clone())),
             Destination::Broadcast => broker.topology.exchange(),
@@ -82,7 +90,13 @@ impl Relay {
             Destination::Published(publication) => publication.exchange.to_string(),
         };
         let attempts = Attempts::new(broker.clone(), (Role::Relay, name), stop);
-        Self { broker, destination, attempts, window: VecDeque::new(), last_read: 0 }
+        Self {
+            broker,
+            destination,
+            attempts,
+            window: VecDeque::new(),
+            last_read: 0,
+        }
     }
 
     pub(super) async fn run(mut self) {
@@ -93,10 +107,24 @@ impl Relay {
 
     /// Ends well when the host stops.
     async fn session(&mut self) -> Result<()> {
-        let (stop, broker, name) = (self.attempts.stop.clone(), self.broker.clone(), self.attempts.name.clone());
-        let Some(link) = stop.run_until_cancelled(self.attempts.connect()).await.transpose()? else { return Ok(()) };
-        let blocked =
-            |reason: Option<String>| broker.set_link(&name, Some(reason.map_or(LinkState::Up, LinkState::Blocked)));
+        let (stop, broker, name) = (
+            self.attempts.stop.clone(),
+            self.broker.clone(),
+            self.attempts.name.clone(),
+        );
+        let Some(link) = stop
+            .run_until_cancelled(self.attempts.connect())
+            .await
+            .transpose()?
+        else {
+            return Ok(());
+        };
+        let blocked = |reason: Option<String>| {
+            broker.set_link(
+                &name,
+                Some(reason.map_or(LinkState::Up, LinkState::Blocked)),
+            )
+        };
         // A blocked or frozen link would wait for its confirms without end.
         let given_up = async {
             stop.cancelled().await;
@@ -114,14 +142,26 @@ impl Relay {
 
     async fn relay(&mut self, link: &Link) -> Result<()> {
         let broker = self.broker.clone();
-        let Broker { topology, pipeline, config, .. } = &*broker;
+        let Broker {
+            topology,
+            pipeline,
+            config,
+            ..
+        } = &*broker;
         let mut channel = confirming_channel(link).await?;
         let catalogue = config.borrow().envelope.catalogue.clone();
         match &self.destination {
             Destination::Queue(name) => {
-                promptly(topology.declare_queue(&link.connection, &Inlet::Queue(name.clone()), &catalogue)).await?;
+                promptly(topology.declare_queue(
+                    &link.connection,
+                    &Inlet::Queue(name.clone()),
+                    &catalogue,
+                ))
+                .await?;
             }
-            Destination::Broadcast => promptly(declare_exchange(&link.connection, &self.attempts.name.1)).await?,
+            Destination::Broadcast => {
+                promptly(declare_exchange(&link.connection, &self.attempts.name.1)).await?
+            }
             Destination::Exchange(_) | Destination::Published(_) => {}
         }
         self.attempts.set(LinkState::Up);
@@ -132,14 +172,22 @@ impl Relay {
             let (read, round) = tokio::join!(self.read_ahead(), self.round(&channel));
             let (read, round) = (read?, round?);
             if self.window.is_empty() && read.is_empty() {
-                self.attempts.stop.run_until_cancelled(outbox.changed()).await;
+                self.attempts
+                    .stop
+                    .run_until_cancelled(outbox.changed())
+                    .await;
             }
             self.last_read = read.last().map_or(self.last_read, |row| row.stored.id);
-            self.window.retain(|row| !round.finished.contains(&row.stored.id));
+            self.window
+                .retain(|row| !round.finished.contains(&row.stored.id));
             self.window.extend(read);
-            broker.note_traffic(&self.attempts.name, |traffic| traffic.messages += round.confirmed);
+            broker.note_traffic(&self.attempts.name, |traffic| {
+                traffic.messages += round.confirmed
+            });
             if !round.finished.is_empty() {
-                OptionFuture::from(removal.replace(pipeline.submit(round.batch))).await.transpose()?;
+                OptionFuture::from(removal.replace(pipeline.submit(round.batch)))
+                    .await
+                    .transpose()?;
             }
             if let Some(refusal) = round.refusal {
                 bail!("{refusal}, so its events stay in the outbox");
@@ -152,14 +200,34 @@ impl Relay {
     }
 
     async fn read_ahead(&self) -> Result<Vec<Row>> {
-        let bytes: usize = self.window.iter().map(|row| row.stored.event.weight_bytes()).sum();
+        let bytes: usize = self
+            .window
+            .iter()
+            .map(|row| row.stored.event.weight_bytes())
+            .sum();
         if self.window.len() > WINDOW_EVENTS / 2 || bytes > WINDOW_BYTES / 2 {
             return Ok(Vec::new());
         }
-        let (destination, page) =
-            (self.destination.clone(), Page { after: self.last_read, rows: WINDOW_EVENTS - self.window.len() });
-        let rows = self.broker.pipeline.store.blocking(move |store| store.outbox(&destination, page)).await?;
-        Ok(rows.into_iter().map(|stored| Row { lane: stored.event.lane(), stored }).collect())
+        let (destination, page) = (
+            self.destination.clone(),
+            Page {
+                after: self.last_read,
+                rows: WINDOW_EVENTS - self.window.len(),
+            },
+        );
+        let rows = self
+            .broker
+            .pipeline
+            .store
+            .blocking(move |store| store.outbox(&destination, page))
+            .await?;
+        Ok(rows
+            .into_iter()
+            .map(|stored| Row {
+                lane: stored.event.lane(),
+                stored,
+            })
+            .collect())
     }
 
     async fn round(&self, channel: &Channel) -> Result<Round> {
@@ -178,7 +246,10 @@ impl Relay {
                 rows.push(stored);
                 messages.push(message);
             } else {
-                let reason = format!("the config no longer publishes {} to {name}", stored.event.id);
+                let reason = format!(
+                    "the config no longer publishes {} to {name}",
+                    stored.event.id
+                );
                 round.dead_letter(stored, Cause::Unroutable, reason);
             }
         }
@@ -191,32 +262,68 @@ impl Relay {
     }
 
     /// `None` for a row that was stored without its routing key, if the config has none for it either.
-    fn message<'a>(&self, row: &'a OutboxRow, name: &ShortString, config: &Config) -> Option<Message<'a>> {
+    fn message<'a>(
+        &self,
+        row: &'a OutboxRow,
+        name: &ShortString,
+        config: &Config,
+    ) -> Option<Message<'a>> {
         let event = &*row.event;
         let message = |exchange, routing_key, mandatory, bare| {
             let (body, headers) = config.envelope.encode_message(event, bare);
-            Message { event, exchange, routing_key, mandatory, body, headers }
+            Message {
+                event,
+                exchange,
+                routing_key,
+                mandatory,
+                body,
+                headers,
+            }
         };
         Some(match &self.destination {
             Destination::Queue(_) => message(ShortString::default(), name.clone(), true, None),
             // A broadcast that no service listens to has still been sent.
-            Destination::Broadcast => {
-                message(name.clone(), routing_key(Subscription::Event(event.id)).into(), false, None)
-            }
+            Destination::Broadcast => message(
+                name.clone(),
+                routing_key(Subscription::Event(event.id)).into(),
+                false,
+                None,
+            ),
             Destination::Exchange(_) | Destination::Published(_) => {
-                let configured = config.catalogue().published(event.id).filter(|now| now.exchange == name.as_str());
+                let configured = config
+                    .catalogue()
+                    .published(event.id)
+                    .filter(|now| now.exchange == name.as_str());
                 let publication = row.publication.as_ref().or(configured)?;
-                message(name.clone(), publication.routing_key.as_str().into(), true, publication.bare.as_ref())
+                message(
+                    name.clone(),
+                    publication.routing_key.as_str().into(),
+                    true,
+                    publication.bare.as_ref(),
+                )
             }
         })
     }
 
-    fn settle(&self, round: &mut Round, row: &OutboxRow, message: &Message, outcome: Outcome, config: &Config) {
+    fn settle(
+        &self,
+        round: &mut Round,
+        row: &OutboxRow,
+        message: &Message,
+        outcome: Outcome,
+        config: &Config,
+    ) {
         let destination = &self.destination;
         match outcome {
             Outcome::Confirmed => {
                 round.confirmed += 1;
-                round.finish(row, Step::Relayed { destination: destination.clone() }, destination);
+                round.finish(
+                    row,
+                    Step::Relayed {
+                        destination: destination.clone(),
+                    },
+                    destination,
+                );
             }
             // The next connection declares it again.
             Outcome::Returned if matches!(destination, Destination::Queue(_)) => {
@@ -226,13 +333,21 @@ impl Relay {
                 round.finish(row, Step::Dropped, destination);
             }
             Outcome::Returned => {
-                let reason = format!("no queue is bound to {destination} for the routing key {}", message.routing_key);
+                let reason = format!(
+                    "no queue is bound to {destination} for the routing key {}",
+                    message.routing_key
+                );
                 round.dead_letter(row, Cause::Unroutable, reason);
             }
-            Outcome::Refused => round.refusal = Some("the broker refused a publish, as it does when a queue is full"),
+            Outcome::Refused => {
+                round.refusal =
+                    Some("the broker refused a publish, as it does when a queue is full")
+            }
             Outcome::TooLarge(limit) => {
                 let (size, limit) = (ByteSize(message.body.len() as u64), ByteSize(limit as u64));
-                let reason = format!("its message has {size}, and the broker takes {limit} at most (max_message_size)");
+                let reason = format!(
+                    "its message has {size}, and the broker takes {limit} at most (max_message_size)"
+                );
                 round.dead_letter(row, Cause::Limit, reason);
             }
             Outcome::Interrupted => {}
@@ -242,6 +357,8 @@ impl Relay {
 
 async fn confirming_channel(link: &Link) -> Result<Channel> {
     let channel = link.connection.create_channel().await?;
-    channel.confirm_select(ConfirmSelectOptions::default()).await?;
+    channel
+        .confirm_select(ConfirmSelectOptions::default())
+        .await?;
     Ok(channel)
 }

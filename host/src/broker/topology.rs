@@ -43,13 +43,25 @@ pub(super) struct Topology {
 
 impl Topology {
     pub(super) fn new(prefix: &str, service: &str) -> Self {
-        Self { prefix: prefix.to_owned(), service: service.to_owned(), warned: Mutex::default() }
+        Self {
+            prefix: prefix.to_owned(),
+            service: service.to_owned(),
+            warned: Mutex::default(),
+        }
     }
 
     pub(super) fn check(&self, catalogue: &Catalogue) -> Result<()> {
-        let inlets = catalogue.queues().map(|(queue, _)| Inlet::Queue(queue.clone()));
-        for queue in inlets.chain([Inlet::Broadcast, Inlet::System]).map(|inlet| self.queue(&inlet)) {
-            ensure!(!queue.starts_with("amq."), "the queue name {queue} begins with amq., which RabbitMQ reserves");
+        let inlets = catalogue
+            .queues()
+            .map(|(queue, _)| Inlet::Queue(queue.clone()));
+        for queue in inlets
+            .chain([Inlet::Broadcast, Inlet::System])
+            .map(|inlet| self.queue(&inlet))
+        {
+            ensure!(
+                !queue.starts_with("amq."),
+                "the queue name {queue} begins with amq., which RabbitMQ reserves"
+            );
             short(&format!("{queue}{DEAD_SUFFIX}"))?;
         }
         Ok(())
@@ -69,24 +81,50 @@ impl Topology {
     }
 
     /// What a queue should be bound to now.
-    pub(super) fn bindings(&self, inlet: &Inlet, config: &Config, listeners: &Listeners) -> BTreeSet<Binding> {
+    pub(super) fn bindings(
+        &self,
+        inlet: &Inlet,
+        config: &Config,
+        listeners: &Listeners,
+    ) -> BTreeSet<Binding> {
         let catalogue = config.catalogue();
         match inlet {
             // Every queue is bound to the default exchange already.
             Inlet::Queue(queue) => {
-                let routes = catalogue.bound(queue).filter(|route| !route.exchange.is_empty());
-                routes.map(|route| (route.exchange.to_string(), route.key.clone())).collect()
+                let routes = catalogue
+                    .bound(queue)
+                    .filter(|route| !route.exchange.is_empty());
+                routes
+                    .map(|route| (route.exchange.to_string(), route.key.clone()))
+                    .collect()
             }
             Inlet::Broadcast => {
-                let recheck =
-                    catalogue.recheck.filter(|id| id.module() == BROADCAST_MODULE && !listeners.recheck.is_empty());
-                let wanted = listeners.broadcasts.iter().copied().chain(recheck.map(Subscription::Event));
-                wanted.map(|wanted| (self.exchange(), routing_key(wanted))).collect()
+                let recheck = catalogue
+                    .recheck
+                    .filter(|id| id.module() == BROADCAST_MODULE && !listeners.recheck.is_empty());
+                let wanted = listeners
+                    .broadcasts
+                    .iter()
+                    .copied()
+                    .chain(recheck.map(Subscription::Event));
+                wanted
+                    .map(|wanted| (self.exchange(), routing_key(wanted)))
+                    .collect()
             }
             Inlet::System => {
-                let exchange = catalogue.system_exchange.iter().filter(|_| listeners.system);
+                let exchange = catalogue
+                    .system_exchange
+                    .iter()
+                    .filter(|_| listeners.system);
                 exchange
-                    .flat_map(|exchange| config.system.bind.0.iter().map(|key| (exchange.to_string(), key.clone())))
+                    .flat_map(|exchange| {
+                        config
+                            .system
+                            .bind
+                            .0
+                            .iter()
+                            .map(|key| (exchange.to_string(), key.clone()))
+                    })
                     .collect()
             }
         }
@@ -100,30 +138,45 @@ impl Topology {
         catalogue: &Catalogue,
     ) -> Result<Option<String>> {
         let queue = self.queue(inlet);
-        let lossy =
-            catalogue.queues().any(|(name, class)| class == Class::Lossy && *inlet == Inlet::Queue(name.clone()));
+        let lossy = catalogue
+            .queues()
+            .any(|(name, class)| class == Class::Lossy && *inlet == Inlet::Queue(name.clone()));
         let text = |text: &str| AMQPValue::LongString(text.into());
         let one_at_a_time = ("x-single-active-consumer", true.into());
         if lossy {
-            let limits = [("x-message-ttl", LOSSY_TTL_MS.into()), ("x-max-length", LOSSY_LENGTH.into())];
+            let limits = [
+                ("x-message-ttl", LOSSY_TTL_MS.into()),
+                ("x-max-length", LOSSY_LENGTH.into()),
+            ];
             self.declare(
                 connection,
                 &queue,
-                [&[("x-queue-type", text("classic")), one_at_a_time][..], &limits].concat(),
+                [
+                    &[("x-queue-type", text("classic")), one_at_a_time][..],
+                    &limits,
+                ]
+                .concat(),
             )
             .await?;
             return Ok(None);
         }
 
         let dead = format!("{queue}{DEAD_SUFFIX}");
-        let quorum = [("x-queue-type", text("quorum")), ("x-delivery-limit", DELIVERY_LIMIT.into()), one_at_a_time];
+        let quorum = [
+            ("x-queue-type", text("quorum")),
+            ("x-delivery-limit", DELIVERY_LIMIT.into()),
+            one_at_a_time,
+        ];
         let dead_lettering = [
             ("x-dead-letter-exchange", text("")),
             ("x-dead-letter-routing-key", text(&dead)),
             ("x-dead-letter-strategy", text("at-least-once")),
             ("x-overflow", text("reject-publish")),
         ];
-        if !self.declare(connection, &queue, [&quorum[..], &dead_lettering].concat()).await? {
+        if !self
+            .declare(connection, &queue, [&quorum[..], &dead_lettering].concat())
+            .await?
+        {
             return Ok(None);
         }
         self.declare(connection, &dead, quorum.into()).await?;
@@ -131,9 +184,16 @@ impl Topology {
     }
 
     /// Returns whether the queue is as Andon would declare it.
-    async fn declare(&self, connection: &Connection, queue: &str, arguments: Vec<(&str, AMQPValue)>) -> Result<bool> {
+    async fn declare(
+        &self,
+        connection: &Connection,
+        queue: &str,
+        arguments: Vec<(&str, AMQPValue)>,
+    ) -> Result<bool> {
         let mut table = FieldTable::default();
-        arguments.into_iter().for_each(|(name, value)| _ = table.insert(name.into(), value));
+        arguments
+            .into_iter()
+            .for_each(|(name, value)| _ = table.insert(name.into(), value));
         // A refusal closes the channel, so each try has its own.
         let refusal = match connection
             .create_channel()
@@ -166,9 +226,20 @@ pub(super) async fn declare_exchange(connection: &Connection, name: &str) -> Res
     for passive in [true, false] {
         let (channel, options) = (
             connection.create_channel().await?,
-            ExchangeDeclareOptions { passive, durable: true, ..Default::default() },
+            ExchangeDeclareOptions {
+                passive,
+                durable: true,
+                ..Default::default()
+            },
         );
-        refusal = channel.exchange_declare(short(name)?, ExchangeKind::Topic, options, FieldTable::default()).await;
+        refusal = channel
+            .exchange_declare(
+                short(name)?,
+                ExchangeKind::Topic,
+                options,
+                FieldTable::default(),
+            )
+            .await;
         if refusal.is_ok() {
             break;
         }
@@ -177,8 +248,16 @@ pub(super) async fn declare_exchange(connection: &Connection, name: &str) -> Res
 }
 
 pub(super) async fn exists(connection: &Connection, queue: &str) -> Result<bool> {
-    let passive = QueueDeclareOptions { passive: true, ..QueueDeclareOptions::default() };
-    match connection.create_channel().await?.queue_declare(short(queue)?, passive, FieldTable::default()).await {
+    let passive = QueueDeclareOptions {
+        passive: true,
+        ..QueueDeclareOptions::default()
+    };
+    match connection
+        .create_channel()
+        .await?
+        .queue_declare(short(queue)?, passive, FieldTable::default())
+        .await
+    {
         Ok(_) => Ok(true),
         Err(error) if error.is_amqp_soft_error() => Ok(false),
         Err(error) => Err(error.into()),

@@ -55,15 +55,40 @@ impl Alerts {
     pub(super) async fn run(self, client: &Client) -> Result<()> {
         match self.verb.unwrap_or(Verb::List(self.list)) {
             Verb::List(list) => {
-                let columns = ["id", "raised_at", "level", "plugin", "tenant", "key", "name", "text", "cleared_by"];
+                let columns = [
+                    "id",
+                    "raised_at",
+                    "level",
+                    "plugin",
+                    "tenant",
+                    "key",
+                    "name",
+                    "text",
+                    "cleared_by",
+                ];
                 let columns = &columns[..columns.len() - usize::from(list.status != "cleared")];
-                client.list("alerts", &list, list.limit, columns, "no such alerts").await
+                client
+                    .list("alerts", &list, list.limit, columns, "no such alerts")
+                    .await
             }
-            Verb::Show { id } => client.report(client.request(Method::GET, &["alerts", &id.to_string()]), show).await,
+            Verb::Show { id } => {
+                client
+                    .report(
+                        client.request(Method::GET, &["alerts", &id.to_string()]),
+                        show,
+                    )
+                    .await
+            }
             Verb::Clear { ids, note } => {
                 for id in ids {
-                    let request = client.request(Method::POST, &["alerts", &id.to_string(), "clear"]).json(&note);
-                    client.report(request, |alert| print(format_args!("cleared {id}, {}", alert.text("name")))).await?;
+                    let request = client
+                        .request(Method::POST, &["alerts", &id.to_string(), "clear"])
+                        .json(&note);
+                    client
+                        .report(request, |alert| {
+                            print(format_args!("cleared {id}, {}", alert.text("name")))
+                        })
+                        .await?;
                 }
                 Ok(())
             }
@@ -72,8 +97,17 @@ impl Alerts {
 }
 
 fn show(alert: Fields) -> Result<()> {
-    let names = ["id", "status", "level", "plugin", "tenant", "key", "name", "text", "to", "data"];
-    print_fields(&alert, &[&names[..], &["raised_at", "updated_at", "cleared_at", "cleared_by"]].concat())?;
+    let names = [
+        "id", "status", "level", "plugin", "tenant", "key", "name", "text", "to", "data",
+    ];
+    print_fields(
+        &alert,
+        &[
+            &names[..],
+            &["raised_at", "updated_at", "cleared_at", "cleared_by"],
+        ]
+        .concat(),
+    )?;
     print("")?;
     match &*alert.list("sends")? {
         [] => print("no channel has taken it up"),

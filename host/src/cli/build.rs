@@ -22,7 +22,10 @@ pub(super) struct Build {
 
 impl Build {
     pub(super) fn projects(&self) -> Result<Vec<Project>> {
-        self.folders.iter().map(|folder| Project::open(folder)).collect()
+        self.folders
+            .iter()
+            .map(|folder| Project::open(folder))
+            .collect()
     }
 
     pub(super) async fn run(self, options: &Options) -> Result<()> {
@@ -30,9 +33,9 @@ impl Build {
         for project in self.projects()? {
             let (file, version) = install(&project, &plugins_dir).await?;
             match options.json {
-                true => {
-                    print(serde_json::json!({ "name": project.name, "file": file, "version": version.to_string() }))
-                }
+                true => print(
+                    serde_json::json!({ "name": project.name, "file": file, "version": version.to_string() }),
+                ),
                 false => print(format_args!("built {}, version {version}", file.display())),
             }?;
         }
@@ -42,13 +45,17 @@ impl Build {
 
 /// The file appears whole or not at all.
 pub(super) async fn install(project: &Project, plugins_dir: &Path) -> Result<(PathBuf, Version)> {
-    let wasm = project.build().await.with_context(|| format!("{} did not build", project.name))?;
+    let wasm = project
+        .build()
+        .await
+        .with_context(|| format!("{} did not build", project.name))?;
     let file = plugins_dir.join(format!("{}.wasm", project.name));
     let write = || -> Result<()> {
         fs::create_dir_all(plugins_dir)?;
         // The host may run as another user.
-        let mut partial =
-            tempfile::Builder::new().permissions(Permissions::from_mode(0o666)).tempfile_in(plugins_dir)?;
+        let mut partial = tempfile::Builder::new()
+            .permissions(Permissions::from_mode(0o666))
+            .tempfile_in(plugins_dir)?;
         partial.write_all(&wasm)?;
         partial.persist(&file)?;
         Ok(())

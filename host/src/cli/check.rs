@@ -34,37 +34,65 @@ pub(super) async fn run(options: &Options) -> Result<()> {
         let (item, verdict) = match load_file(name.clone(), wanted, sandbox.clone()).await {
             Ok(plugin) => {
                 let (version, label) = (plugin.grants.code.version.to_string(), &plugin.label);
-                let subscriptions: Vec<_> = plugin.subscriptions.iter().map(ToString::to_string).collect();
-                let verdict = format!("ok: version {version} ({label}), subscribed to {}", subscriptions.join(" "));
-                (json!({ "name": name, "version": version, "label": label, "subscriptions": subscriptions }), verdict)
+                let subscriptions: Vec<_> = plugin
+                    .subscriptions
+                    .iter()
+                    .map(ToString::to_string)
+                    .collect();
+                let verdict = format!(
+                    "ok: version {version} ({label}), subscribed to {}",
+                    subscriptions.join(" ")
+                );
+                (
+                    json!({ "name": name, "version": version, "label": label, "subscriptions": subscriptions }),
+                    verdict,
+                )
             }
             Err(error) => {
                 refused += 1;
-                (json!({ "name": name, "error": format!("{error:#}") }), format!("{file} is refused: {error:#}"))
+                (
+                    json!({ "name": name, "error": format!("{error:#}") }),
+                    format!("{file} is refused: {error:#}"),
+                )
             }
         };
         items.push(item);
-        rows.push([name.as_str(), &verdict].map(|text| Printable(text).to_string()).into());
+        rows.push(
+            [name.as_str(), &verdict]
+                .map(|text| Printable(text).to_string())
+                .into(),
+        );
     }
 
     if options.json {
-        print(json!({ "ok": refused == 0, "plugins": items, "schedules": schedules_as_json(&config) }))?;
+        print(
+            json!({ "ok": refused == 0, "plugins": items, "schedules": schedules_as_json(&config) }),
+        )?;
     } else if rows.is_empty() {
-        print(format_args!("the config is ok, and {} holds no plugins", config.plugins_dir.display()))?;
+        print(format_args!(
+            "the config is ok, and {} holds no plugins",
+            config.plugins_dir.display()
+        ))?;
     } else {
         print_rows(rows)?;
     }
     if !options.json {
         print_schedules(&config)?;
     }
-    ensure!(refused == 0, "{refused} of {} plugins would be refused", items.len());
+    ensure!(
+        refused == 0,
+        "{refused} of {} plugins would be refused",
+        items.len()
+    );
     Ok(())
 }
 
 fn schedules_as_json(config: &Config) -> Value {
     let schedules = config.schedules.iter().map(|(name, schedule)| {
         let ticks = schedule.ticks_after(now_ms()).take(TICKS_SHOWN);
-        let next: Vec<_> = ticks.map(|tick| tick.strftime("%Y-%m-%dT%H:%M:%S%:z").to_string()).collect();
+        let next: Vec<_> = ticks
+            .map(|tick| tick.strftime("%Y-%m-%dT%H:%M:%S%:z").to_string())
+            .collect();
         json!({ "name": name, "next": next })
     });
     schedules.collect()
@@ -72,7 +100,11 @@ fn schedules_as_json(config: &Config) -> Value {
 
 fn print_schedules(config: &Config) -> Result<()> {
     for (name, schedule) in &config.schedules {
-        print(format_args!("\nthe schedule {} ({}) ticks next at", Printable(name), Printable(&schedule.when)))?;
+        print(format_args!(
+            "\nthe schedule {} ({}) ticks next at",
+            Printable(name),
+            Printable(&schedule.when)
+        ))?;
         for tick in schedule.ticks_after(now_ms()).take(TICKS_SHOWN) {
             print(tick.strftime("  %a %Y-%m-%d %H:%M:%S %:z"))?;
         }

@@ -76,14 +76,22 @@ impl Client {
                 } else {
                     config.listen
                 };
-                (format!("http://{address}"), config.tokens.map(|tokens| tokens.admin))
+                (
+                    format!("http://{address}"),
+                    config.tokens.map(|tokens| tokens.admin),
+                )
             }
         };
         // The URL may hold a proxy's password, so it is not quoted.
         let base = Url::parse(&url).context("--url or ANDON_URL is not a URL")?;
         let token = options.token.clone().or(token);
-        let is_sendable = token.as_ref().is_none_or(|token| HeaderValue::try_from(token).is_ok());
-        ensure!(is_sendable, "the token holds a line break or a control character");
+        let is_sendable = token
+            .as_ref()
+            .is_none_or(|token| HeaderValue::try_from(token).is_ok());
+        ensure!(
+            is_sendable,
+            "the token holds a line break or a control character"
+        );
         Ok(Self {
             reads: http_client(&base, redirect::Policy::default())?,
             writes: http_client(&base, redirect::Policy::custom(follow_307_and_308))?,
@@ -98,7 +106,11 @@ impl Client {
         if let Ok(mut segments) = url.path_segments_mut() {
             segments.pop_if_empty().push("v1").extend(path);
         }
-        let http = if method.is_safe() { &self.reads } else { &self.writes };
+        let http = if method.is_safe() {
+            &self.reads
+        } else {
+            &self.writes
+        };
         let request = http.request(method, url);
         self.token.iter().fold(request, RequestBuilder::bearer_auth)
     }
@@ -106,20 +118,43 @@ impl Client {
     /// Returns the body of a successful answer.
     pub(super) async fn send(&self, request: RequestBuilder) -> Result<String> {
         let response = request.send().await.map_err(|error| {
-            let (hint, error) = (if error.is_connect() { "; is `andon run` running?" } else { "" }, anyhow!(error));
-            anyhow!("no answer from {}: {}{hint}", self.base.origin().ascii_serialization(), error.root_cause())
+            let (hint, error) = (
+                if error.is_connect() {
+                    "; is `andon run` running?"
+                } else {
+                    ""
+                },
+                anyhow!(error),
+            );
+            anyhow!(
+                "no answer from {}: {}{hint}",
+                self.base.origin().ascii_serialization(),
+                error.root_cause()
+            )
         })?;
-        let (status, body) = (response.status(), response.text().await.map_err(reqwest::Error::without_url)?);
+        let (status, body) = (
+            response.status(),
+            response.text().await.map_err(reqwest::Error::without_url)?,
+        );
         if status.is_success() {
             return Ok(body);
         }
-        Err(serde_json::from_str::<Refused>(&body).map_or_else(|_| anyhow!("the server answered {status}"), Into::into))
+        Err(serde_json::from_str::<Refused>(&body)
+            .map_or_else(|_| anyhow!("the server answered {status}"), Into::into))
     }
 
     /// Prints the answer as JSON if that was asked for, and else as `plain` does.
-    pub(super) async fn report(&self, request: RequestBuilder, plain: impl FnOnce(Fields) -> Result<()>) -> Result<()> {
+    pub(super) async fn report(
+        &self,
+        request: RequestBuilder,
+        plain: impl FnOnce(Fields) -> Result<()>,
+    ) -> Result<()> {
         let body = self.send(request).await?;
-        if self.json { print(body) } else { plain(serde_json::from_str(&body)?) }
+        if self.json {
+            print(body)
+        } else {
+            plain(serde_json::from_str(&body)?)
+        }
     }
 
     /// Prints a list, page by page, up to `limit` items.
@@ -141,8 +176,11 @@ impl Client {
         let (mut table, mut printed, mut next) = (Table::new(columns), 0, None);
         loop {
             let rows = limit.map_or(10_000, |limit| limit - printed);
-            let request =
-                self.request(Method::GET, &[path]).query(query).query(&[("limit", rows)]).query(&[("after", &next)]);
+            let request = self
+                .request(Method::GET, &[path])
+                .query(query)
+                .query(&[("limit", rows)])
+                .query(&[("after", &next)]);
             let body = self.send(request).await?;
             let page: Page = serde_json::from_str(&body)?;
             if self.json {
@@ -157,7 +195,11 @@ impl Client {
                 print(format_args!("{opening}{}", items.join(",\n")))?;
             } else {
                 table.print(
-                    &page.items.iter().map(|item| serde_json::from_str(item.get())).collect::<Result<Vec<_>, _>>()?,
+                    &page
+                        .items
+                        .iter()
+                        .map(|item| serde_json::from_str(item.get()))
+                        .collect::<Result<Vec<_>, _>>()?,
                 )?;
             }
             (printed, next) = (printed + page.items.len(), page.next);

@@ -97,43 +97,96 @@ impl Dead {
     pub(super) async fn run(self, client: &Client) -> Result<()> {
         let (verb, done, ask) = match self {
             Self::List { filter, limit } => {
-                let columns = ["id", "at", "plugin", "event_id", "uid", "key", "attempts", "cause", "reason"];
-                return client.list("dead", &filter, limit, &columns, "no dead letters").await;
+                let columns = [
+                    "id", "at", "plugin", "event_id", "uid", "key", "attempts", "cause", "reason",
+                ];
+                return client
+                    .list("dead", &filter, limit, &columns, "no dead letters")
+                    .await;
             }
             Self::Show { id } => {
-                return client.report(client.request(Method::GET, &["dead", &id.to_string()]), show).await;
+                return client
+                    .report(
+                        client.request(Method::GET, &["dead", &id.to_string()]),
+                        show,
+                    )
+                    .await;
             }
-            Self::Replay { choice, rate, corrected } => {
-                ("replay", "replayed", Ask { choice, rate, event: corrected.map(one_event).transpose()? })
-            }
-            Self::Discard(choice) => ("discard", "discarded", Ask { choice, rate: None, event: None }),
+            Self::Replay {
+                choice,
+                rate,
+                corrected,
+            } => (
+                "replay",
+                "replayed",
+                Ask {
+                    choice,
+                    rate,
+                    event: corrected.map(one_event).transpose()?,
+                },
+            ),
+            Self::Discard(choice) => (
+                "discard",
+                "discarded",
+                Ask {
+                    choice,
+                    rate: None,
+                    event: None,
+                },
+            ),
         };
-        let report = client.report(client.request(Method::POST, &["dead", verb]).json(&ask), |answer| {
-            let would = if ask.choice.dry_run { "would be " } else { "" };
-            print(format_args!("{} {would}{done}", answer.text(done)))?;
-            let count = |name| answer.text(name).parse::<u64>().unwrap_or_default();
-            let switched_off = count("switched_off");
-            let others = count("skipped").saturating_sub(switched_off);
-            if switched_off > 0 {
-                print(format_args!("{switched_off} skipped: the event is switched off"))?;
-            }
-            if others > 0 {
-                print(format_args!("{others} skipped: still unreadable, or no plugin subscribes"))?;
-            }
-            Ok(())
-        });
+        let report = client.report(
+            client.request(Method::POST, &["dead", verb]).json(&ask),
+            |answer| {
+                let would = if ask.choice.dry_run { "would be " } else { "" };
+                print(format_args!("{} {would}{done}", answer.text(done)))?;
+                let count = |name| answer.text(name).parse::<u64>().unwrap_or_default();
+                let switched_off = count("switched_off");
+                let others = count("skipped").saturating_sub(switched_off);
+                if switched_off > 0 {
+                    print(format_args!(
+                        "{switched_off} skipped: the event is switched off"
+                    ))?;
+                }
+                if others > 0 {
+                    print(format_args!(
+                        "{others} skipped: still unreadable, or no plugin subscribes"
+                    ))?;
+                }
+                Ok(())
+            },
+        );
         report.await
     }
 }
 
 fn one_event(path: PathBuf) -> Result<Box<RawValue>> {
     let mut file = EventsFile::open(&path)?;
-    let event = file.next()?.with_context(|| format!("{} holds no event", path.display()))?.1.to_owned();
-    ensure!(file.next()?.is_none(), "{} holds more than one event", path.display());
+    let event = file
+        .next()?
+        .with_context(|| format!("{} holds no event", path.display()))?
+        .1
+        .to_owned();
+    ensure!(
+        file.next()?.is_none(),
+        "{} holds more than one event",
+        path.display()
+    );
     Ok(RawValue::from_string(event)?)
 }
 
 fn show(letter: Fields) -> Result<()> {
-    let names = ["id", "at", "plugin", "version", "cause", "reason", "attempted_at", "event", "message", "backtrace"];
+    let names = [
+        "id",
+        "at",
+        "plugin",
+        "version",
+        "cause",
+        "reason",
+        "attempted_at",
+        "event",
+        "message",
+        "backtrace",
+    ];
     print_fields(&letter, &names)
 }

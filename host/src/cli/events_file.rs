@@ -30,13 +30,28 @@ impl EventsFile {
         let name = path.display().to_string();
         Ok(match name.as_str() {
             "-" => Self::read(&name, io::stdin()),
-            _ => Self::read(&name, File::open(path).with_context(|| format!("cannot read {name}"))?),
+            _ => Self::read(
+                &name,
+                File::open(path).with_context(|| format!("cannot read {name}"))?,
+            ),
         })
     }
 
     pub(super) fn read(name: &str, source: impl Read + 'static) -> Self {
-        let reader = Box::new(DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(source));
-        Self { name: name.to_owned(), reader, buffer: Vec::new(), start: 0, line: 1, in_array: false }
+        let reader = Box::new(
+            DecodeReaderBytesBuilder::new()
+                .utf8_passthru(true)
+                .strip_bom(true)
+                .build(source),
+        );
+        Self {
+            name: name.to_owned(),
+            reader,
+            buffer: Vec::new(),
+            start: 0,
+            line: 1,
+            in_array: false,
+        }
     }
 
     pub(super) fn place(&self, line: usize) -> String {
@@ -48,7 +63,10 @@ impl EventsFile {
         loop {
             match self.buffer.get(self.start).copied() {
                 None if self.read_more()? => continue,
-                None if self.in_array => bail!("{}: the file ends before its array does", self.place(self.line)),
+                None if self.in_array => bail!(
+                    "{}: the file ends before its array does",
+                    self.place(self.line)
+                ),
                 None => return Ok(None),
                 Some(b'\n') => self.line += 1,
                 Some(b' ' | b'\t' | b'\r' | b',') => {}
@@ -63,18 +81,28 @@ impl EventsFile {
         let bytes = &self.buffer[self.start..][..length];
         self.start += length;
         self.line += bytes.iter().filter(|&&byte| byte == b'\n').count();
-        let json = str::from_utf8(bytes)
-            .map_err(|_| anyhow!("{}: not valid UTF-8; save the file as UTF-8", self.place(line)))?;
+        let json = str::from_utf8(bytes).map_err(|_| {
+            anyhow!(
+                "{}: not valid UTF-8; save the file as UTF-8",
+                self.place(line)
+            )
+        })?;
         Ok(Some((line, json)))
     }
 
     /// The length of the JSON value at `start`.
     fn measure(&mut self) -> Result<usize> {
         loop {
-            let mut values = serde_json::Deserializer::from_slice(&self.buffer[self.start..]).into_iter::<IgnoredAny>();
-            let Some(Err(error)) = values.next() else { return Ok(values.byte_offset()) };
+            let mut values = serde_json::Deserializer::from_slice(&self.buffer[self.start..])
+                .into_iter::<IgnoredAny>();
+            let Some(Err(error)) = values.next() else {
+                return Ok(values.byte_offset());
+            };
             let place = self.place(self.line);
-            ensure!(self.buffer.len() - self.start < MAX_EVENT_BYTES, "{place}: the event is too large");
+            ensure!(
+                self.buffer.len() - self.start < MAX_EVENT_BYTES,
+                "{place}: the event is too large"
+            );
             if !error.is_eof() {
                 let text = error.to_string();
                 let (cause, _position) = text.rsplit_once(" at line ").unwrap_or((&text, ""));
@@ -92,7 +120,11 @@ impl EventsFile {
     fn read_more(&mut self) -> Result<bool> {
         self.buffer.drain(..std::mem::take(&mut self.start));
         let wanted = READ_BYTES.max(self.buffer.len()) as u64;
-        let read = self.reader.by_ref().take(wanted).read_to_end(&mut self.buffer);
+        let read = self
+            .reader
+            .by_ref()
+            .take(wanted)
+            .read_to_end(&mut self.buffer);
         Ok(read.with_context(|| format!("cannot read {}", self.name))? > 0)
     }
 }

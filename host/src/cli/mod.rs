@@ -115,15 +115,19 @@ enum Verb {
 pub fn main() -> ExitCode {
     crate::allocator::tune();
     let Cli { verb, options } = Cli::parse();
-    let result = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
-        let result = runtime.block_on(verb.run(&options));
-        // Plugin threads still use it, and a compile that nobody needs any more may be running.
-        std::mem::forget(runtime);
-        result
-    });
+    let result = tokio::runtime::Runtime::new()
+        .map_err(Into::into)
+        .and_then(|runtime| {
+            let result = runtime.block_on(verb.run(&options));
+            // Plugin threads still use it, and a compile that nobody needs any more may be running.
+            std::mem::forget(runtime);
+            result
+        });
     match result {
         Err(error)
-            if error.downcast_ref::<io::Error>().is_none_or(|error| error.kind() != io::ErrorKind::BrokenPipe) =>
+            if error
+                .downcast_ref::<io::Error>()
+                .is_none_or(|error| error.kind() != io::ErrorKind::BrokenPipe) =>
         {
             eprintln!("error: {error:#}");
             ExitCode::FAILURE
@@ -151,7 +155,9 @@ impl Verb {
             Self::Switch(switch) => switch.run(&Client::new(options)?).await,
             Self::Audit { limit } => {
                 let columns = ["at", "by", "action", "subject", "count", "why"];
-                Client::new(options)?.list("audit", &(), limit, &columns, "nothing has been done").await
+                Client::new(options)?
+                    .list("audit", &(), limit, &columns, "nothing has been done")
+                    .await
             }
             Self::Backup(backup) => backup.run(options),
             Self::Store(store) => store.run(options).await,

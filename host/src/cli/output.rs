@@ -21,7 +21,10 @@ pub(super) struct Fields(BTreeMap<String, Box<RawValue>>);
 
 impl Fields {
     pub(super) fn raw(&self, name: &str) -> Option<&str> {
-        self.0.get(name).map(|value| value.get()).filter(|json| *json != "null")
+        self.0
+            .get(name)
+            .map(|value| value.get())
+            .filter(|json| *json != "null")
     }
 
     /// A value as text that may hold several lines.
@@ -30,10 +33,11 @@ impl Fields {
         match (name, json.parse()) {
             ("event_id", Ok(id)) => EventId(id).to_string(),
             ("differs", _) => {
-                let versions: BTreeMap<String, Option<String>> = serde_json::from_str(json).unwrap_or_default();
-                let each = versions
-                    .iter()
-                    .map(|(name, version)| format!("{name} {}", version.as_deref().unwrap_or("missing")));
+                let versions: BTreeMap<String, Option<String>> =
+                    serde_json::from_str(json).unwrap_or_default();
+                let each = versions.iter().map(|(name, version)| {
+                    format!("{name} {}", version.as_deref().unwrap_or("missing"))
+                });
                 each.collect::<Vec<_>>().join(", ")
             }
             _ => serde_json::from_str(json)
@@ -62,23 +66,31 @@ pub(super) struct Table<'a> {
 
 impl<'a> Table<'a> {
     pub(super) fn new(columns: &'a [Column]) -> Self {
-        Self { columns, has_heading: false }
+        Self {
+            columns,
+            has_heading: false,
+        }
     }
 
     pub(super) fn print(&mut self, rows: &[Fields]) -> Result<()> {
         let heading = !rows.is_empty() && !std::mem::replace(&mut self.has_heading, true);
-        let heading =
-            heading.then(|| self.columns.iter().map(|column| column.replace('_', " ").to_uppercase()).collect());
+        let heading = heading.then(|| {
+            self.columns
+                .iter()
+                .map(|column| column.replace('_', " ").to_uppercase())
+                .collect()
+        });
         let cell = |row: &Fields, column| match column {
             // State is shown whole, and as JSON.
             "value" => Printable(row.raw(column).unwrap_or("null")).to_string(),
             _ => shorten(row.text(column)),
         };
-        print_rows(
-            heading
-                .into_iter()
-                .chain(rows.iter().map(|row| self.columns.iter().map(|column| cell(row, *column)).collect())),
-        )
+        print_rows(heading.into_iter().chain(rows.iter().map(|row| {
+            self.columns
+                .iter()
+                .map(|column| cell(row, *column))
+                .collect()
+        })))
     }
 }
 
@@ -93,8 +105,14 @@ fn shorten(text: String) -> String {
 /// One row for each line of each field that has a value.
 pub(super) fn print_fields(fields: &Fields, names: &[&str]) -> Result<()> {
     print_rows(names.iter().flat_map(|name| {
-        let lines: Vec<_> = fields.string(name).lines().map(|line| Printable(line).to_string()).collect();
-        let labels = [name.replace('_', " ")].into_iter().chain(std::iter::repeat(String::new()));
+        let lines: Vec<_> = fields
+            .string(name)
+            .lines()
+            .map(|line| Printable(line).to_string())
+            .collect();
+        let labels = [name.replace('_', " ")]
+            .into_iter()
+            .chain(std::iter::repeat(String::new()));
         labels.zip(lines).map(|(label, line)| vec![label, line])
     }))
 }
@@ -102,7 +120,8 @@ pub(super) fn print_fields(fields: &Fields, names: &[&str]) -> Result<()> {
 pub(super) fn print_rows(rows: impl IntoIterator<Item = Vec<String>>) -> Result<()> {
     let mut out = BufWriter::new(io::stdout().lock());
     let mut table = TabWriter::new(&mut out);
-    rows.into_iter().try_for_each(|row| writeln!(table, "{}", row.join("\t")))?;
+    rows.into_iter()
+        .try_for_each(|row| writeln!(table, "{}", row.join("\t")))?;
     table.flush()?;
     Ok(out.flush()?)
 }

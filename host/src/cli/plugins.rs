@@ -38,7 +38,9 @@ impl Plugins {
         let (name, order) = match &self.verb {
             None | Some(Verb::List) => {
                 return client
-                    .report(client.request(Method::GET, &["plugins"]), |all| print_plugins(&all.list("items")?))
+                    .report(client.request(Method::GET, &["plugins"]), |all| {
+                        print_plugins(&all.list("items")?)
+                    })
                     .await;
             }
             Some(Verb::Pause { name }) => (name, "pause"),
@@ -48,9 +50,12 @@ impl Plugins {
             Some(Verb::Retire { name }) => (name, "retire"),
         };
         client
-            .report(client.request(Method::POST, &["plugins", name, order]).json(&self.note), |plugin| {
-                print_plugins(&[plugin])
-            })
+            .report(
+                client
+                    .request(Method::POST, &["plugins", name, order])
+                    .json(&self.note),
+                |plugin| print_plugins(&[plugin]),
+            )
             .await
     }
 }
@@ -59,9 +64,25 @@ pub(super) fn print_plugins(plugins: &[Fields]) -> Result<()> {
     if plugins.is_empty() {
         return print("no plugins: put a .wasm file into the plugins folder");
     }
-    Table::new(&["name", "version", "label", "status", "done", "waiting", "dead", "subscriptions"]).print(plugins)?;
-    let mut refused = plugins.iter().filter(|plugin| plugin.raw("error").is_some());
+    Table::new(&[
+        "name",
+        "version",
+        "label",
+        "status",
+        "done",
+        "waiting",
+        "dead",
+        "subscriptions",
+    ])
+    .print(plugins)?;
+    let mut refused = plugins
+        .iter()
+        .filter(|plugin| plugin.raw("error").is_some());
     refused.try_for_each(|plugin| {
-        print(format_args!("{}: its file is refused: {}", plugin.text("name"), plugin.text("error")))
+        print(format_args!(
+            "{}: its file is refused: {}",
+            plugin.text("name"),
+            plugin.text("error")
+        ))
     })
 }

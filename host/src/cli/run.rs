@@ -30,7 +30,14 @@ pub(super) enum LogFormat {
 
 impl Run {
     pub(super) async fn run(self, source: Source, json: bool) -> Result<()> {
-        prepare("info", if json { LogFormat::Json } else { self.log_format })?;
+        prepare(
+            "info",
+            if json {
+                LogFormat::Json
+            } else {
+                self.log_format
+            },
+        )?;
         host::run(source, self.take_over).await
     }
 }
@@ -39,7 +46,11 @@ impl Run {
 pub(super) fn prepare(default_level: &str, format: LogFormat) -> Result<()> {
     // Libraries log too much, and lapin's errors come back to us anyway.
     let level = std::env::var("ANDON_LOG").unwrap_or_else(|_| default_level.to_owned());
-    let filter = EnvFilter::try_new(if level.contains('=') { level } else { format!("andon={level}") })?;
+    let filter = EnvFilter::try_new(if level.contains('=') {
+        level
+    } else {
+        format!("andon={level}")
+    })?;
     let log = tracing_subscriber::fmt()
         .with_env_filter(filter)
         .with_target(false)

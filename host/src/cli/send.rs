@@ -43,7 +43,11 @@ pub(super) struct Send {
 #[derive(Args, Serialize)]
 struct OneEvent {
     /// An event ID such as 1:1 or equipment.reading, or a whole event as JSON
-    #[arg(value_name = "EVENT", required_unless_present = "file", allow_negative_numbers = true)]
+    #[arg(
+        value_name = "EVENT",
+        required_unless_present = "file",
+        allow_negative_numbers = true
+    )]
     event_id: Option<String>,
     /// The business object, which selects the state and the order
     #[arg(long)]
@@ -77,10 +81,16 @@ struct Part {
 impl Send {
     pub(super) async fn run(mut self, client: &Client) -> Result<()> {
         let Some(path) = &self.file else {
-            let request =
-                client.request(Method::POST, &["events"]).query(&[("wait", self.wait)]).body(self.envelope()?);
+            let request = client
+                .request(Method::POST, &["events"])
+                .query(&[("wait", self.wait)])
+                .body(self.envelope()?);
             let report = client.report(request, |sent| {
-                let what = if sent.text("duplicates") == "0" { "accepted" } else { "already seen, so dropped:" };
+                let what = if sent.text("duplicates") == "0" {
+                    "accepted"
+                } else {
+                    "already seen, so dropped:"
+                };
                 print(format_args!("{what} {}", sent.text("uids")))?;
                 Table::new(&["plugin", "outcome", "reason"]).print(&sent.list("results")?)
             });
@@ -90,10 +100,16 @@ impl Send {
         if client.json {
             return print(serde_json::to_string(&sent)?);
         }
-        let results =
-            sent.results.iter().map(|result| serde_json::from_str(result.get())).collect::<Result<Vec<_>, _>>()?;
+        let results = sent
+            .results
+            .iter()
+            .map(|result| serde_json::from_str(result.get()))
+            .collect::<Result<Vec<_>, _>>()?;
         Table::new(&["uid", "plugin", "outcome", "reason"]).print(&results)?;
-        print(format_args!("{} accepted, {} duplicates", sent.accepted, sent.duplicates))
+        print(format_args!(
+            "{} accepted, {} duplicates",
+            sent.accepted, sent.duplicates
+        ))
     }
 
     fn envelope(&mut self) -> Result<String> {
@@ -105,10 +121,22 @@ impl Send {
         }
 
         let data = self.data.take().or(self.data_option.take());
-        if let Some(whole) = self.event.event_id.take_if(|text| text.trim_start().starts_with(['{', '['])) {
-            let OneEvent { key, tenant, uid, deliver_at, .. } = &self.event;
+        if let Some(whole) = self
+            .event
+            .event_id
+            .take_if(|text| text.trim_start().starts_with(['{', '[']))
+        {
+            let OneEvent {
+                key,
+                tenant,
+                uid,
+                deliver_at,
+                ..
+            } = &self.event;
             ensure!(
-                [key, tenant, uid, deliver_at, &data].iter().all(|part| part.is_none()),
+                [key, tenant, uid, deliver_at, &data]
+                    .iter()
+                    .all(|part| part.is_none()),
                 "a whole event takes no other fields beside it"
             );
             return Ok(whole);
@@ -117,17 +145,30 @@ impl Send {
             .map(RawValue::from_string)
             .transpose()
             .map_err(|error| anyhow!("the data: {}", describe_json_error(&error)))?;
-        self.event.uid.get_or_insert_with(|| uuid::Uuid::new_v4().to_string());
-        Ok(serde_json::to_string(&Envelope { event: &self.event, data })?)
+        self.event
+            .uid
+            .get_or_insert_with(|| uuid::Uuid::new_v4().to_string());
+        Ok(serde_json::to_string(&Envelope {
+            event: &self.event,
+            data,
+        })?)
     }
 
     /// The host checks the whole file first, so a fault on its last line leaves nothing half sent.
     async fn send_file(&self, path: &Path, client: &Client) -> Result<Sent> {
-        let post =
-            |query, body: Vec<u8>| client.send(client.request(Method::POST, &["events"]).query(&[query]).body(body));
-        let bar =
-            ProgressBar::no_length().with_style(ProgressStyle::with_template("checking {spinner} {human_pos} events")?);
-        let (mut file, mut spool, mut parts) = (EventsFile::open(path)?, tempfile::tempfile()?, Vec::new());
+        let post = |query, body: Vec<u8>| {
+            client.send(
+                client
+                    .request(Method::POST, &["events"])
+                    .query(&[query])
+                    .body(body),
+            )
+        };
+        let bar = ProgressBar::no_length().with_style(ProgressStyle::with_template(
+            "checking {spinner} {human_pos} events",
+        )?);
+        let (mut file, mut spool, mut parts) =
+            (EventsFile::open(path)?, tempfile::tempfile()?, Vec::new());
         loop {
             let (mut body, mut lines) = (Vec::new(), Vec::new());
             while body.len() < REQUEST_BYTES
@@ -136,28 +177,47 @@ impl Send {
                 writeln!(body, "{json}")?;
                 lines.push(line);
             }
-            let Some(&first_line) = lines.first() else { break };
-            spool.write_all(&body).context("cannot write to the temporary folder")?;
-            parts.push(Part { first_line, events: lines.len(), bytes: body.len() });
+            let Some(&first_line) = lines.first() else {
+                break;
+            };
+            spool
+                .write_all(&body)
+                .context("cannot write to the temporary folder")?;
+            parts.push(Part {
+                first_line,
+                events: lines.len(),
+                bytes: body.len(),
+            });
             let place = |index: usize| lines.get(index).map(|line| file.place(*line));
-            post(("dry_run", true), body).await.map_err(|error| at_event(error, place)).context("nothing was sent")?;
+            post(("dry_run", true), body)
+                .await
+                .map_err(|error| at_event(error, place))
+                .context("nothing was sent")?;
             bar.inc(lines.len() as u64);
         }
 
         ensure!(!parts.is_empty(), "{} holds no events", path.display());
         bar.set_length(bar.position());
         bar.reset();
-        bar.set_style(ProgressStyle::with_template("sending {wide_bar} {human_pos}/{human_len} events, {eta} left")?);
+        bar.set_style(ProgressStyle::with_template(
+            "sending {wide_bar} {human_pos}/{human_len} events, {eta} left",
+        )?);
         spool.rewind()?;
         let mut total = Sent::default();
         for part in parts {
             let mut body = vec![0; part.bytes];
             spool.read_exact(&mut body)?;
             let answer = post(("wait", self.wait), body).await.with_context(|| {
-                format!("only the events before {} are known to be in", file.place(part.first_line))
+                format!(
+                    "only the events before {} are known to be in",
+                    file.place(part.first_line)
+                )
             })?;
             let sent: Sent = serde_json::from_str(&answer)?;
-            (total.accepted, total.duplicates) = (total.accepted + sent.accepted, total.duplicates + sent.duplicates);
+            (total.accepted, total.duplicates) = (
+                total.accepted + sent.accepted,
+                total.duplicates + sent.duplicates,
+            );
             total.results.extend(sent.results);
             bar.inc(part.events as u64);
         }
@@ -168,7 +228,12 @@ impl Send {
 
 /// Puts the event's place in the user's terms, where the host gave its place in the request.
 fn at_event(error: Error, place: impl Fn(usize) -> Option<String>) -> Error {
-    let Some(event) = error.downcast_ref::<Refused>().and_then(|refused| refused.event.as_ref()) else { return error };
+    let Some(event) = error
+        .downcast_ref::<Refused>()
+        .and_then(|refused| refused.event.as_ref())
+    else {
+        return error;
+    };
     let cause = anyhow!("{}", Printable(&event.error));
     place(event.index).into_iter().fold(cause, Error::context)
 }

@@ -23,6 +23,14 @@ pub(super) struct State {
 
 impl State {
     pub(super) async fn run(self, client: &Client) -> Result<()> {
-        client.list("state", &self, self.limit, &["tenant", "key", "name", "value"], "no state").await
+        client
+            .list(
+                "state",
+                &self,
+                self.limit,
+                &["tenant", "key", "name", "value"],
+                "no state",
+            )
+            .await
     }
 }

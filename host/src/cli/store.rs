@@ -24,17 +24,29 @@ pub(super) enum Store {
 impl Store {
     pub(super) async fn run(self, options: &Options) -> Result<()> {
         let (Self::Migrate { from, to }, config) = (self, options.source().load()?);
-        let to = to.map(|url| StorePlace::new(&url, "".as_ref())).transpose().context("--to")?;
+        let to = to
+            .map(|url| StorePlace::new(&url, "".as_ref()))
+            .transpose()
+            .context("--to")?;
         let StorePlace::Postgres(to) = to.as_ref().unwrap_or(&config.store) else {
-            anyhow::bail!("say where to: give a postgres:// URL with --to, or as the config's `store`");
+            anyhow::bail!(
+                "say where to: give a postgres:// URL with --to, or as the config's `store`"
+            );
         };
         let from = from.as_ref().unwrap_or(&config.data_dir);
         let moved = migrate(from, to, &config).await?;
         if options.json {
             return print(serde_json::Value::from_iter(moved));
         }
-        let rows: Vec<_> = moved.iter().map(|(table, rows)| format!("{rows} {table}")).collect();
-        print(format_args!("moved {}: {}", from.display(), rows.join(", ")))?;
+        let rows: Vec<_> = moved
+            .iter()
+            .map(|(table, rows)| format!("{rows} {table}"))
+            .collect();
+        print(format_args!(
+            "moved {}: {}",
+            from.display(),
+            rows.join(", ")
+        ))?;
         print("With that URL as the config's `store`, start the hosts.")
     }
 }

@@ -29,7 +29,11 @@ enum Verb {
 #[derive(Args, Serialize)]
 struct Flip {
     /// An event ID, such as 1:1 or equipment.reading
-    #[arg(value_name = "EVENT", required_unless_present = "alert", conflicts_with = "alert")]
+    #[arg(
+        value_name = "EVENT",
+        required_unless_present = "alert",
+        conflicts_with = "alert"
+    )]
     event_id: Option<String>,
     /// An alert's name
     #[arg(long, value_name = "NAME")]
@@ -49,7 +53,9 @@ impl Switch {
         let request = match self.verb {
             None | Some(Verb::List) => client.request(Method::GET, &["switches"]),
             Some(Verb::Off(flip)) => client.request(Method::POST, &["switches"]).json(&flip),
-            Some(Verb::On(flip)) => client.request(Method::POST, &["switches"]).json(&Flip { on: true, ..flip }),
+            Some(Verb::On(flip)) => client
+                .request(Method::POST, &["switches"])
+                .json(&Flip { on: true, ..flip }),
         };
         let row = |switch: &Fields| {
             let what = match switch.raw("alert") {
@@ -58,7 +64,11 @@ impl Switch {
             };
             vec![
                 what,
-                switch.raw("tenant").map_or("for every tenant".to_owned(), |tenant| format!("for tenant {tenant}")),
+                switch
+                    .raw("tenant")
+                    .map_or("for every tenant".to_owned(), |tenant| {
+                        format!("for tenant {tenant}")
+                    }),
             ]
         };
         let report = client.report(request, |all| match &*all.list("items")? {

@@ -20,16 +20,33 @@ pub(super) struct Trace {
 
 impl Trace {
     pub(super) async fn run(self, client: &Client) -> Result<()> {
-        let request = client.request(Method::GET, &["events", &self.uid]).query(&[("tenant", &self.tenant)]);
+        let request = client
+            .request(Method::GET, &["events", &self.uid])
+            .query(&[("tenant", &self.tenant)]);
         let report = client.report(request, |trace| {
-            let events: Vec<&serde_json::value::RawValue> = serde_json::from_str(trace.raw("events").unwrap_or("[]"))?;
-            events.iter().try_for_each(|event| print(Printable(event.get())))?;
-            let row = |step: &Fields| Ok(vec![step.text("at"), step.text("step"), step.text("plugin"), detail(step)?]);
-            print_rows(trace.list("steps")?.iter().map(row).collect::<Result<Vec<_>>>()?)?;
-            trace
-                .list("dead")?
+            let events: Vec<&serde_json::value::RawValue> =
+                serde_json::from_str(trace.raw("events").unwrap_or("[]"))?;
+            events
                 .iter()
-                .try_for_each(|letter| print(format_args!("it is dead letter {} now", letter.text("id"))))
+                .try_for_each(|event| print(Printable(event.get())))?;
+            let row = |step: &Fields| {
+                Ok(vec![
+                    step.text("at"),
+                    step.text("step"),
+                    step.text("plugin"),
+                    detail(step)?,
+                ])
+            };
+            print_rows(
+                trace
+                    .list("steps")?
+                    .iter()
+                    .map(row)
+                    .collect::<Result<Vec<_>>>()?,
+            )?;
+            trace.list("dead")?.iter().try_for_each(|letter| {
+                print(format_args!("it is dead letter {} now", letter.text("id")))
+            })
         });
         report.await
     }
@@ -53,9 +70,12 @@ fn detail(step: &Fields) -> Result<String> {
         .into_iter()
         .filter(|(name, _)| !step.text(name).is_empty())
         .map(|(name, label)| format!("{label}{}", step.text(name)));
-    let emitted = step
-        .list("emitted")?
-        .into_iter()
-        .map(|event| format!("emitted {} as {}", event.text("event_id"), event.text("uid")));
+    let emitted = step.list("emitted")?.into_iter().map(|event| {
+        format!(
+            "emitted {} as {}",
+            event.text("event_id"),
+            event.text("uid")
+        )
+    });
     Ok(parts.chain(emitted).collect::<Vec<_>>().join(", "))
 }

@@ -25,21 +25,30 @@ impl Config {
         if can_write_to(&in_data_dir) {
             return Some(in_data_dir);
         }
-        let user_cache = folder_in("XDG_CACHE_HOME").or_else(|| Some(env::home_dir()?.join(".cache")))?;
+        let user_cache =
+            folder_in("XDG_CACHE_HOME").or_else(|| Some(env::home_dir()?.join(".cache")))?;
         Some(user_cache.join("andon/compiled"))
     }
 }
 
 /// The first folder that a variable lists.
 fn folder_in(variable: &str) -> Option<PathBuf> {
-    env::split_paths(&env::var_os(variable)?).next().filter(|folder| folder.is_absolute())
+    env::split_paths(&env::var_os(variable)?)
+        .next()
+        .filter(|folder| folder.is_absolute())
 }
 
 /// Whether the folder can be written, or else created.
 fn can_write_to(folder: &Path) -> bool {
-    let Ok(folder) = path::absolute(folder) else { return false };
-    let Some(existing) = folder.ancestors().find(|ancestor| ancestor.exists()) else { return false };
+    let Ok(folder) = path::absolute(folder) else {
+        return false;
+    };
+    let Some(existing) = folder.ancestors().find(|ancestor| ancestor.exists()) else {
+        return false;
+    };
     // root may write to a folder that is marked read-only, and should leave it alone all the same.
-    let is_marked_writable = existing.metadata().is_ok_and(|metadata| !metadata.permissions().readonly());
+    let is_marked_writable = existing
+        .metadata()
+        .is_ok_and(|metadata| !metadata.permissions().readonly());
     is_marked_writable && access(existing, Access::WRITE_OK).is_ok()
 }

@@ -48,14 +48,25 @@ impl Expression {
         match fields[..] {
             [_, _, day_of_month, _, day_of_week] => {
                 // Unix cron looks only at the first character, so `*/2` counts as a star too.
-                let has_star = day_of_month.starts_with(['*', '?']) || day_of_week.starts_with(['*', '?']);
-                let rule = if has_star { DayRule::Both } else { DayRule::Either };
-                Ok(Self { cron: compile(&text, rule)?, days: None })
+                let has_star =
+                    day_of_month.starts_with(['*', '?']) || day_of_week.starts_with(['*', '?']);
+                let rule = if has_star {
+                    DayRule::Both
+                } else {
+                    DayRule::Either
+                };
+                Ok(Self {
+                    cron: compile(&text, rule)?,
+                    days: None,
+                })
             }
             // A seventh field is the year.
             [_, _, _, _, _, _] | [_, _, _, _, _, _, _] => Self::parse_spring(&fields),
             // A macro such as `@daily`, which both dialects read alike, or else a mistake.
-            _ => Ok(Self { cron: compile(&text, DayRule::Both)?, days: None }),
+            _ => Ok(Self {
+                cron: compile(&text, DayRule::Both)?,
+                days: None,
+            }),
         }
     }
 
@@ -68,7 +79,10 @@ impl Expression {
         if days.is_some() {
             fields[DAY_OF_MONTH] = "*";
         }
-        Ok(Self { cron: compile(&fields.join(" "), DayRule::Both)?, days })
+        Ok(Self {
+            cron: compile(&fields.join(" "), DayRule::Both)?,
+            days,
+        })
     }
 
     /// The first tick after `time`.
@@ -91,8 +105,15 @@ impl Expression {
             if self.allows_day_of(&tick) {
                 return Some(tick);
             }
-            let end_of_previous_day = tick.start_of_day().ok()?.checked_sub(SignedDuration::from_secs(1)).ok()?;
-            tick = self.cron.find_previous_occurrence(&end_of_previous_day, true).ok()?;
+            let end_of_previous_day = tick
+                .start_of_day()
+                .ok()?
+                .checked_sub(SignedDuration::from_secs(1))
+                .ok()?;
+            tick = self
+                .cron
+                .find_previous_occurrence(&end_of_previous_day, true)
+                .ok()?;
         }
         None
     }
@@ -122,14 +143,24 @@ impl DayFilter {
         let other_days = if other_items.is_empty() {
             None
         } else {
-            Some(compile(&format!("* * * {} * *", other_items.join(",")), DayRule::Both)?)
+            Some(compile(
+                &format!("* * * {} * *", other_items.join(",")),
+                DayRule::Both,
+            )?)
         };
-        Ok(Some(Self { days_before_last, other_days }))
+        Ok(Some(Self {
+            days_before_last,
+            other_days,
+        }))
     }
 
     fn matches(&self, time: &ZonedDateTime) -> bool {
-        self.days_before_last.contains(&(time.days_in_month() - time.day()))
-            || self.other_days.as_ref().is_some_and(|days| days.is_time_matching(time) == Ok(true))
+        self.days_before_last
+            .contains(&(time.days_in_month() - time.day()))
+            || self
+                .other_days
+                .as_ref()
+                .is_some_and(|days| days.is_time_matching(time) == Ok(true))
     }
 }
 
@@ -164,7 +195,9 @@ fn compile(text: &str, rule: DayRule) -> Result<Cron> {
         .build();
     parser.parse(text).map_err(|error| match error {
         // croner's own message for this quotes the field.
-        CronError::IllegalCharacters(_) => anyhow!("a field has a character or a name that it does not take"),
+        CronError::IllegalCharacters(_) => {
+            anyhow!("a field has a character or a name that it does not take")
+        }
         other => anyhow!("{other}"),
     })
 }
@@ -181,9 +214,17 @@ mod tests {
         let ticks: Vec<_> = ticks.take(4).collect();
         for pair in ticks.windows(2) {
             let just_before = pair[1].checked_sub(SignedDuration::from_secs(1)).unwrap();
-            assert_eq!(expression.at_or_before(&just_before).as_ref(), Some(&pair[0]), "{text}");
+            assert_eq!(
+                expression.at_or_before(&just_before).as_ref(),
+                Some(&pair[0]),
+                "{text}"
+            );
         }
-        ticks.iter().map(|tick| tick.strftime("%m-%d").to_string()).collect::<Vec<_>>().join(" ")
+        ticks
+            .iter()
+            .map(|tick| tick.strftime("%m-%d").to_string())
+            .collect::<Vec<_>>()
+            .join(" ")
     }
 
     #[test]

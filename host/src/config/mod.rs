@@ -103,7 +103,12 @@ pub struct Limits {
 
 impl Default for Limits {
     fn default() -> Self {
-        Self { event: ByteSize::mib(1), request: ByteSize::mib(32), memory: ByteSize::gib(2), store: ByteSize::gib(50) }
+        Self {
+            event: ByteSize::mib(1),
+            request: ByteSize::mib(32),
+            memory: ByteSize::gib(2),
+            store: ByteSize::gib(50),
+        }
     }
 }
 
@@ -116,7 +121,10 @@ pub struct Retention {
 
 impl Default for Retention {
     fn default() -> Self {
-        Self { dedup: Span::DAY, history: Span::DAY }
+        Self {
+            dedup: Span::DAY,
+            history: Span::DAY,
+        }
     }
 }
 
@@ -133,7 +141,12 @@ pub struct Broker {
 impl Default for Broker {
     fn default() -> Self {
         let url = OneOrMany(vec!["amqp://127.0.0.1:5672".to_owned()]);
-        Self { url, ca_file: None, queue_prefix: "andon.".to_owned(), consume: None }
+        Self {
+            url,
+            ca_file: None,
+            queue_prefix: "andon.".to_owned(),
+            consume: None,
+        }
     }
 }
 
@@ -157,7 +170,13 @@ pub struct System {
 impl Default for System {
     fn default() -> Self {
         let bind = OneOrMany(vec!["#".to_owned()]);
-        Self { exchange: None, bind, dead: 100, backlog: 10_000, slow: Span::from_ms(100) }
+        Self {
+            exchange: None,
+            bind,
+            dead: 100,
+            backlog: 10_000,
+            slow: Span::from_ms(100),
+        }
     }
 }
 
@@ -174,7 +193,9 @@ impl Source {
     pub fn read(&self) -> Result<Option<Vec<u8>>> {
         match fs::read(self.path()) {
             Err(error) if error.kind() == io::ErrorKind::NotFound && self.0.is_none() => Ok(None),
-            read => read.map(Some).with_context(|| format!("cannot read {}", self.path().display())),
+            read => read
+                .map(Some)
+                .with_context(|| format!("cannot read {}", self.path().display())),
         }
     }
 
@@ -194,19 +215,29 @@ impl Source {
 impl Config {
     fn new(mut file: File, folder: &Path) -> Result<Self> {
         let address = file.listen.as_deref().unwrap_or("127.0.0.1:7070");
-        let listen = address.to_socket_addrs().ok().and_then(|found| found.min_by_key(SocketAddr::is_ipv6));
+        let listen = address
+            .to_socket_addrs()
+            .ok()
+            .and_then(|found| found.min_by_key(SocketAddr::is_ipv6));
         let listen = listen.context("listen is not an address such as 127.0.0.1:7070")?;
         ensure!(
             listen.ip().is_loopback() || file.tokens.is_some(),
             "listen is not loopback, so set tokens.publish and tokens.admin"
         );
         if let Some(Tokens { publish, admin }) = &file.tokens {
-            ensure!(!publish.is_empty() && !admin.is_empty(), "a token cannot be empty");
-            ensure!(publish != admin, "tokens.publish and tokens.admin must differ");
+            ensure!(
+                !publish.is_empty() && !admin.is_empty(),
+                "a token cannot be empty"
+            );
+            ensure!(
+                publish != admin,
+                "tokens.publish and tokens.admin must differ"
+            );
         }
 
         let service = file.service.unwrap_or("andon".into());
-        let store = StorePlace::new(file.store.as_deref().unwrap_or(DEFAULT_STORE), folder).context("store")?;
+        let store = StorePlace::new(file.store.as_deref().unwrap_or(DEFAULT_STORE), folder)
+            .context("store")?;
         let data_dir = match &store {
             StorePlace::Folder(store) => store.clone(),
             StorePlace::Postgres(_) => folder.join(DEFAULT_STORE),
@@ -217,8 +248,14 @@ impl Config {
             "with PostgreSQL, service may have 57 bytes"
         );
         let Limits { event, request, .. } = file.limits;
-        ensure!(event <= request, "limits.event is larger than limits.request");
-        ensure!(request <= ByteSize::mib(256), "limits.request can be 256 MiB at most");
+        ensure!(
+            event <= request,
+            "limits.event is larger than limits.request"
+        );
+        ensure!(
+            request <= ByteSize::mib(256),
+            "limits.request can be 256 MiB at most"
+        );
 
         if file.telemetry.traces_url()?.is_some() {
             file.telemetry.headers()?;
@@ -230,25 +267,49 @@ impl Config {
             broker.ca_file = broker.ca_file.take().map(|path| folder.join(path));
             catalogue = catalogue.consuming(broker.consume.as_deref())?;
             let own = || format!("{}system", broker.queue_prefix).into();
-            catalogue.system_exchange =
-                Some(file.system.exchange.clone().filter(|name| !name.is_empty()).unwrap_or_else(own));
+            catalogue.system_exchange = Some(
+                file.system
+                    .exchange
+                    .clone()
+                    .filter(|name| !name.is_empty())
+                    .unwrap_or_else(own),
+            );
         }
         file.sql
             .values_mut()
             .filter_map(|database| database.url.ca_file.as_mut())
             .for_each(|path| *path = folder.join(&path));
         for (name, plugin) in &mut file.plugins {
-            plugin.grant(&file.sql, &file.redis).with_context(|| format!("plugins.{name}"))?;
+            plugin
+                .grant(&file.sql, &file.redis)
+                .with_context(|| format!("plugins.{name}"))?;
         }
-        let recheck = file.alerts.recheck.as_ref().map(|id| units::event_id(id, &catalogue));
-        catalogue.recheck = Some(recheck.transpose().context("alerts.recheck")?.unwrap_or(DEFAULT_RECHECK));
+        let recheck = file
+            .alerts
+            .recheck
+            .as_ref()
+            .map(|id| units::event_id(id, &catalogue));
+        catalogue.recheck = Some(
+            recheck
+                .transpose()
+                .context("alerts.recheck")?
+                .unwrap_or(DEFAULT_RECHECK),
+        );
         let schedule = |(name, written): (Name, _)| {
             ensure!(name.len() <= 100, "a schedule's name may have 100 bytes");
-            let schedule = Schedule::new(written, &catalogue).with_context(|| format!("schedules.{name}"))?;
-            ensure!(schedule.data.len() as u64 <= event.0, "schedules.{name}: data is larger than limits.event");
+            let schedule =
+                Schedule::new(written, &catalogue).with_context(|| format!("schedules.{name}"))?;
+            ensure!(
+                schedule.data.len() as u64 <= event.0,
+                "schedules.{name}: data is larger than limits.event"
+            );
             Ok((name, schedule))
         };
-        let schedules = file.schedules.into_iter().map(schedule).collect::<Result<_>>()?;
+        let schedules = file
+            .schedules
+            .into_iter()
+            .map(schedule)
+            .collect::<Result<_>>()?;
         Ok(Self {
             service,
             listen,
@@ -278,8 +339,20 @@ impl Config {
 
     /// Takes from `edited` what can change while running. Also says whether the rest is the same.
     pub fn with_live_changes(&self, edited: Self) -> (Self, bool) {
-        let Self { plugins, schedules, system, sql, .. } = edited.clone();
-        let mut live = Self { plugins, schedules, system, sql, ..self.clone() };
+        let Self {
+            plugins,
+            schedules,
+            system,
+            sql,
+            ..
+        } = edited.clone();
+        let mut live = Self {
+            plugins,
+            schedules,
+            system,
+            sql,
+            ..self.clone()
+        };
         if self.broker.is_some() == edited.broker.is_some() {
             live.envelope = edited.envelope.clone();
         }

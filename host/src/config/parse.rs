@@ -18,7 +18,12 @@ use super::{
 pub(super) fn toml<T: DeserializeOwned>(bytes: &[u8]) -> Result<(T, Substitutions)> {
     let (text, charset, malformed) = encoding_rs::UTF_8.decode(bytes);
     let broken = text.find(char::REPLACEMENT_CHARACTER).unwrap_or_default();
-    ensure!(!malformed, "{}: not valid {}; save the file as UTF-8", line_at(&text, broken), charset.name());
+    ensure!(
+        !malformed,
+        "{}: not valid {}; save the file as UTF-8",
+        line_at(&text, broken),
+        charset.name()
+    );
 
     let located = |error: &toml::de::Error, message: &str| match error.span() {
         Some(span) => anyhow!("{}: {message}", line_at(&text, span.start)),
@@ -26,7 +31,10 @@ pub(super) fn toml<T: DeserializeOwned>(bytes: &[u8]) -> Result<(T, Substitution
     };
     let mut table = DeTable::parse(&text).map_err(|error| located(&error, error.message()))?;
 
-    let mut expander = Expander { text: &text, substitutions: Substitutions::default() };
+    let mut expander = Expander {
+        text: &text,
+        substitutions: Substitutions::default(),
+    };
     for (key, value) in table.get_mut().iter_mut() {
         expander.expand_all(key.get_ref(), value)?;
     }
@@ -40,7 +48,11 @@ pub(super) fn toml<T: DeserializeOwned>(bytes: &[u8]) -> Result<(T, Substitution
 }
 
 fn line_at(text: &str, offset: usize) -> String {
-    let line_breaks = text.bytes().take(offset).filter(|&byte| byte == b'\n').count();
+    let line_breaks = text
+        .bytes()
+        .take(offset)
+        .filter(|&byte| byte == b'\n')
+        .count();
     format!("line {}", line_breaks + 1)
 }
 
@@ -56,7 +68,8 @@ impl Expander<'_> {
         let offset = value.span().start;
         match value.get_mut() {
             DeValue::String(text) => {
-                let expanded = expand(text).with_context(|| format!("{}: {path}", line_at(self.text, offset)))?;
+                let expanded = expand(text)
+                    .with_context(|| format!("{}: {path}", line_at(self.text, offset)))?;
                 self.substitutions.record(text, &expanded);
                 *text = expanded.into();
             }

@@ -103,13 +103,24 @@ impl TryFrom<String> for Origin {
     type Error = Error;
 
     fn try_from(text: String) -> Result<Self> {
-        let url = Url::parse(&text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+        let url = Url::parse(&text)
+            .ok()
+            .filter(|url| matches!(url.scheme(), "http" | "https"));
         let url = url.context("allow_http takes origins such as \"https://search.example.com\"")?;
         // In a URL with a login, what looks like the origin may be the user and the start of the password.
-        ensure!(!text.contains('@'), "allow_http grants whole origins, with no user or password");
+        ensure!(
+            !text.contains('@'),
+            "allow_http grants whole origins, with no user or password"
+        );
         let origin = url.origin().ascii_serialization();
-        ensure!(url.as_str() == format!("{origin}/"), "allow_http grants whole origins: write {origin:?}");
-        ensure!(!origin.contains('*'), "allow_http takes no wildcards: list each origin");
+        ensure!(
+            url.as_str() == format!("{origin}/"),
+            "allow_http grants whole origins: write {origin:?}"
+        );
+        ensure!(
+            !origin.contains('*'),
+            "allow_http takes no wildcards: list each origin"
+        );
         Ok(Self(url))
     }
 }
@@ -136,7 +147,11 @@ struct Defaults {
 }
 
 impl PluginConfig {
-    pub(super) fn grant(&mut self, sql: &BTreeMap<Name, Database>, redis: &BTreeMap<Name, Redis>) -> Result<()> {
+    pub(super) fn grant(
+        &mut self,
+        sql: &BTreeMap<Name, Database>,
+        redis: &BTreeMap<Name, Redis>,
+    ) -> Result<()> {
         for name in &self.allow_sql.0 {
             let database = sql
                 .get(name.as_str())
@@ -144,41 +159,64 @@ impl PluginConfig {
             self.sql.insert(name.into(), database.clone());
         }
         for (name, prefixes) in &self.allow_redis {
-            let server =
-                redis.get(name).with_context(|| format!("allow_redis names {name}, and there is no [redis.{name}]"))?;
+            let server = redis.get(name).with_context(|| {
+                format!("allow_redis names {name}, and there is no [redis.{name}]")
+            })?;
             ensure!(
                 !prefixes.0.iter().any(|prefix| prefix.ends_with('*')),
                 "allow_redis takes prefixes, with no * after them"
             );
-            self.redis.insert(name.clone(), (server.clone(), prefixes.0.clone()));
+            self.redis
+                .insert(name.clone(), (server.clone(), prefixes.0.clone()));
         }
         Ok(())
     }
 
     pub fn policy(&self, manifest_defaults: &[(String, String)]) -> Result<Policy> {
         // A string may come with or without its quotes.
-        let value = |text: &String| text.parse().unwrap_or_else(|_| toml::Value::String(text.clone()));
-        let table: toml::Table = manifest_defaults.iter().map(|(name, text)| (name.clone(), value(text))).collect();
+        let value = |text: &String| {
+            text.parse()
+                .unwrap_or_else(|_| toml::Value::String(text.clone()))
+        };
+        let table: toml::Table = manifest_defaults
+            .iter()
+            .map(|(name, text)| (name.clone(), value(text)))
+            .collect();
         let defaults: Defaults = serde_path_to_error::deserialize(table).map_err(|error| {
-            anyhow::anyhow!("its manifest has a bad default: {}: {}", error.path(), error.inner().message())
+            anyhow::anyhow!(
+                "its manifest has a bad default: {}: {}",
+                error.path(),
+                error.inner().message()
+            )
         })?;
 
-        let suggested = defaults.concurrency.map_or(DEFAULT_CONCURRENCY, |calls| calls.get().min(DEFAULT_CONCURRENCY));
+        let suggested = defaults.concurrency.map_or(DEFAULT_CONCURRENCY, |calls| {
+            calls.get().min(DEFAULT_CONCURRENCY)
+        });
         Ok(Policy {
             concurrency: self.concurrency.map_or(suggested, NonZeroUsize::get),
             rate: self.rate.or(defaults.rate),
             order: self.order.or(defaults.order).unwrap_or_default(),
-            retry: self.retry.clone().or(defaults.retry).unwrap_or_else(|| DEFAULT_RETRY_MS.map(Span::from_ms).into()),
+            retry: self
+                .retry
+                .clone()
+                .or(defaults.retry)
+                .unwrap_or_else(|| DEFAULT_RETRY_MS.map(Span::from_ms).into()),
             breaker: self.breaker,
         })
     }
 
     pub fn setting(&self, tenant: &str, name: &str) -> Option<String> {
-        let overridden = self.tenants.get(tenant).and_then(|tenant| tenant.settings.get(name));
+        let overridden = self
+            .tenants
+            .get(tenant)
+            .and_then(|tenant| tenant.settings.get(name));
         overridden.or_else(|| self.settings.get(name)).map(text_of)
     }
 
     pub fn allows_http(&self, url: &Url) -> bool {
-        self.allow_http.iter().any(|Origin(allowed)| allowed.origin() == url.origin())
+        self.allow_http
+            .iter()
+            .any(|Origin(allowed)| allowed.origin() == url.origin())
     }
 }

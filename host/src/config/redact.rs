@@ -10,8 +10,14 @@ pub(super) fn without_value(message: &str) -> String {
         return message.to_owned();
     }
     // The value may itself hold these separators, so the first quote and the last `expected` are the ones to trust.
-    let (found, expected) = message.rsplit_once(", expected ").unwrap_or((message, "something else"));
-    let kind = found.split(['"', '`']).next().unwrap_or_default().trim_end();
+    let (found, expected) = message
+        .rsplit_once(", expected ")
+        .unwrap_or((message, "something else"));
+    let kind = found
+        .split(['"', '`'])
+        .next()
+        .unwrap_or_default()
+        .trim_end();
     format!("{kind}, expected {expected}")
 }
 
@@ -35,14 +41,22 @@ impl Substitutions {
         // `{:?}` escapes quotes, backslashes and control characters.
         let quoted = format!("{expanded:?}");
         for form in [expanded, &quoted[1..quoted.len() - 1]] {
-            self.0.push(Substitution { written: written.to_owned(), expanded: form.to_owned() });
+            self.0.push(Substitution {
+                written: written.to_owned(),
+                expanded: form.to_owned(),
+            });
         }
         // The longest go first, so that a value is not broken up by a shorter one inside it.
-        self.0.sort_by_key(|substitution| std::cmp::Reverse(substitution.expanded.len()));
+        self.0
+            .sort_by_key(|substitution| std::cmp::Reverse(substitution.expanded.len()));
     }
 
     pub(super) fn hide_in(&self, message: &str) -> String {
-        self.0.iter().fold(message.to_owned(), |message, substitution| substitution.undo(&message))
+        self.0
+            .iter()
+            .fold(message.to_owned(), |message, substitution| {
+                substitution.undo(&message)
+            })
     }
 
     pub(super) fn hide_in_error(&self, error: &Error) -> Error {
@@ -57,8 +71,8 @@ impl Substitution {
         let mut copied = 0;
         for (start, found) in message.match_indices(&self.expanded) {
             let end = start + found.len();
-            let is_inside_word =
-                message[..start].ends_with(char::is_alphanumeric) || message[end..].starts_with(char::is_alphanumeric);
+            let is_inside_word = message[..start].ends_with(char::is_alphanumeric)
+                || message[end..].starts_with(char::is_alphanumeric);
             if !is_inside_word {
                 result.extend([&message[copied..start], &self.written]);
                 copied = end;

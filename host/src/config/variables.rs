@@ -13,7 +13,11 @@ use anyhow::{Context, Result, bail};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
 /// Everything but the characters that RFC 3986 calls unreserved.
-const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC
+    .remove(b'-')
+    .remove(b'.')
+    .remove(b'_')
+    .remove(b'~');
 /// The characters that end the `user:password@host:port` part of a URL.
 const AUTHORITY_ENDS: [char; 3] = ['/', '?', '#'];
 /// The query parameters in which PostgreSQL and Redis URLs take a login.
@@ -30,10 +34,14 @@ fn read_variable(name: &str) -> Result<String> {
     match env::var(name) {
         Ok(value) => Ok(value),
         Err(VarError::NotUnicode(_)) => bail!("the environment variable {name} is not valid UTF-8"),
-        Err(VarError::NotPresent) if is_plain => bail!("the environment variable {name} is not set"),
+        Err(VarError::NotPresent) if is_plain => {
+            bail!("the environment variable {name} is not set")
+        }
         // This may be Spring's `${NAME:default}` or part of a password, so it is not quoted.
         Err(VarError::NotPresent) => {
-            bail!("${{…}} takes a variable's name alone, with no default; write $${{ for the characters themselves")
+            bail!(
+                "${{…}} takes a variable's name alone, with no default; write $${{ for the characters themselves"
+            )
         }
     }
 }
@@ -61,8 +69,9 @@ impl Template {
                 text = rest;
                 continue;
             }
-            let (name, after) =
-                rest.split_once('}').context("${ has no closing }; write $${ for the characters themselves")?;
+            let (name, after) = rest
+                .split_once('}')
+                .context("${ has no closing }; write $${ for the characters themselves")?;
             template.outline.push_str(before);
             template.push_variable(read(name)?);
             text = after;
@@ -77,7 +86,10 @@ impl Template {
             self.outline = value;
             return;
         }
-        self.variables.push(Variable { position: self.outline.len(), value });
+        self.variables.push(Variable {
+            position: self.outline.len(),
+            value,
+        });
         self.outline.push(PLACEHOLDER);
     }
 
@@ -102,7 +114,11 @@ impl Template {
                 _ => encode(value),
             };
         }
-        if self.is_in_login_parameter(*position) { encode(value) } else { value.clone() }
+        if self.is_in_login_parameter(*position) {
+            encode(value)
+        } else {
+            value.clone()
+        }
     }
 
     /// Where `user:password` is in the outline, if it is a URL that has them.
@@ -114,16 +130,24 @@ impl Template {
 
     fn is_in_login_parameter(&self, position: usize) -> bool {
         let before = &self.outline[..position];
-        let Some((_, query)) = before.split_once('?') else { return false };
+        let Some((_, query)) = before.split_once('?') else {
+            return false;
+        };
         let parameter = query.rsplit('&').next().unwrap_or(query);
-        authority_start(before).is_some() && LOGIN_PARAMETERS.iter().any(|name| parameter.starts_with(name))
+        authority_start(before).is_some()
+            && LOGIN_PARAMETERS
+                .iter()
+                .any(|name| parameter.starts_with(name))
     }
 }
 
 /// The position after `scheme://`, if `text` begins so.
 fn authority_start(text: &str) -> Option<usize> {
     let (scheme, _) = text.split_once("://")?;
-    let is_scheme = scheme.trim_start().chars().all(|c| c.is_ascii_alphanumeric() || "+-.:".contains(c));
+    let is_scheme = scheme
+        .trim_start()
+        .chars()
+        .all(|c| c.is_ascii_alphanumeric() || "+-.:".contains(c));
     is_scheme.then_some(scheme.len() + "://".len())
 }
 
@@ -140,7 +164,10 @@ fn decode(value: &str) -> Option<Cow<'_, str>> {
     if value.contains(AUTHORITY_ENDS) {
         return None;
     }
-    percent_decode_str(value).decode_utf8().ok().filter(|plain| !plain.contains(char::is_control))
+    percent_decode_str(value)
+        .decode_utf8()
+        .ok()
+        .filter(|plain| !plain.contains(char::is_control))
 }
 
 #[cfg(test)]
@@ -150,7 +177,11 @@ mod tests {
     #[test]
     fn only_a_login_is_encoded() {
         for (text, value, expected) in [
-            ("amqp://me:${V}@host", "1/a#?@: %+温", "amqp://me:1%2Fa%23%3F%40%3A%20%25%2B%E6%B8%A9@host"),
+            (
+                "amqp://me:${V}@host",
+                "1/a#?@: %+温",
+                "amqp://me:1%2Fa%23%3F%40%3A%20%25%2B%E6%B8%A9@host",
+            ),
             ("amqp://${V}:pw@host", "a:b", "amqp://a%3Ab:pw@host"),
             ("amqp://${V}@host", "me:a:/", "amqp://me:a%3A%2F@host"),
             ("amqp://me:${V}@host", "a%2Fb%25", "amqp://me:a%2Fb%25@host"),
@@ -158,16 +189,37 @@ mod tests {
             ("amqp://me:${V}@host", "a%b2", "amqp://me:a%25b2@host"),
             ("amqp://me:${V}@host", "pw\n", "amqp://me:pw@host"),
             ("${START}:${V}@host", "a/b", "amqp://me:a%2Fb@host"),
-            ("postgres://host/db?user=me&password=${V}", "a&b", "postgres://host/db?user=me&password=a%26b"),
+            (
+                "postgres://host/db?user=me&password=${V}",
+                "a&b",
+                "postgres://host/db?user=me&password=a%26b",
+            ),
             ("${V}", "amqp://me:a%2Fb@host/v", "amqp://me:a%2Fb@host/v"),
             ("amqp://${V}", "me:pw@host:1/v", "amqp://me:pw@host:1/v"),
-            ("amqp://me:pw@${V}/v", "[::1]:5672", "amqp://me:pw@[::1]:5672/v"),
+            (
+                "amqp://me:pw@${V}/v",
+                "[::1]:5672",
+                "amqp://me:pw@[::1]:5672/v",
+            ),
             ("https://${V}/@me", "host:1", "https://host:1/@me"),
-            ("https://host?${V}&to=a@b", "a=1&b=2", "https://host?a=1&b=2&to=a@b"),
-            ("see http://me:${V}@host, $${V}", "a/b", "see http://me:a/b@host, ${V}"),
+            (
+                "https://host?${V}&to=a@b",
+                "a=1&b=2",
+                "https://host?a=1&b=2&to=a@b",
+            ),
+            (
+                "see http://me:${V}@host, $${V}",
+                "a/b",
+                "see http://me:a/b@host, ${V}",
+            ),
         ] {
-            let read = |name: &str| Ok(if name == "START" { "amqp://me" } else { value }.to_owned());
-            assert_eq!(Template::parse(text, read).unwrap().fill(), expected, "{text} with {value}");
+            let read =
+                |name: &str| Ok(if name == "START" { "amqp://me" } else { value }.to_owned());
+            assert_eq!(
+                Template::parse(text, read).unwrap().fill(),
+                expected,
+                "{text} with {value}"
+            );
         }
     }
 }

@@ -16,10 +16,21 @@ pub async fn run(host: &Host) {
     let mut config = host.watch_config();
     loop {
         let databases = config.borrow_and_update().sql.clone();
-        let own = databases.iter().filter(|(name, _)| host.pipeline.store.holds(name));
+        let own = databases
+            .iter()
+            .filter(|(name, _)| host.pipeline.store.holds(name));
         let chores = own.map(async |(name, database)| {
-            let pool = Pool::new(Database { record: false, ..database.clone() }, STATEMENT_WITHIN);
-            let outbox = database.outbox.iter().map(|table| outbox::follow(host, name, &table.0, &pool));
+            let pool = Pool::new(
+                Database {
+                    record: false,
+                    ..database.clone()
+                },
+                STATEMENT_WITHIN,
+            );
+            let outbox = database
+                .outbox
+                .iter()
+                .map(|table| outbox::follow(host, name, &table.0, &pool));
             tokio::join!(join_all(outbox), sweep::run(host, name, &pool))
         });
         tokio::select! {

@@ -25,9 +25,18 @@ const CHECK_EVERY: Duration = Duration::from_secs(2);
 
 /// Runs until it is dropped.
 pub(super) async fn follow(host: &Host, database: &str, table: &str, pool: &Arc<Pool>) {
-    let mut stall = host.pipeline.stalls().watch(format!("the outbox {table} in {database}"));
-    let mut reader =
-        Reader { host, table, pool, checked: None, hasher: RandomState::default(), taken: HashSet::default() };
+    let mut stall = host
+        .pipeline
+        .stalls()
+        .watch(format!("the outbox {table} in {database}"));
+    let mut reader = Reader {
+        host,
+        table,
+        pool,
+        checked: None,
+        hasher: RandomState::default(),
+        taken: HashSet::default(),
+    };
     loop {
         if *host.pipeline.gate().borrow() != Gate::Open {
             tokio::time::sleep(POLL_EVERY).await;
@@ -65,11 +74,21 @@ impl Reader<'_> {
     /// Returns how many rows it found.
     async fn take_page(&mut self) -> Result<usize> {
         // Before reading: a row that is taken but stays would be taken again once dedup has forgotten its uid.
-        if self.checked.is_none_or(|checked| checked.elapsed() >= CHECK_EVERY) {
-            self.pool.check_outbox(self.table).await.context("cannot delete from it")?;
+        if self
+            .checked
+            .is_none_or(|checked| checked.elapsed() >= CHECK_EVERY)
+        {
+            self.pool
+                .check_outbox(self.table)
+                .await
+                .context("cannot delete from it")?;
             self.checked = Some(Instant::now());
         }
-        let rows = self.pool.read_outbox(self.table).await.context("cannot read it")?;
+        let rows = self
+            .pool
+            .read_outbox(self.table)
+            .await
+            .context("cannot read it")?;
         let found = rows.len();
 
         let config = self.host.config();
@@ -93,7 +112,10 @@ impl Reader<'_> {
         }
         self.taken = hashes;
         if !ids.is_empty() {
-            self.pool.delete_from_outbox(self.table, &ids).await.context("cannot delete what was taken")?;
+            self.pool
+                .delete_from_outbox(self.table, &ids)
+                .await
+                .context("cannot delete what was taken")?;
             if !has_new_rows {
                 self.ensure_deleted().await?;
             }
@@ -104,9 +126,18 @@ impl Reader<'_> {
 
     /// A row-level policy or a trigger can keep a row without any error, and the reader would go round for ever.
     async fn ensure_deleted(&self) -> Result<()> {
-        let rows = self.pool.read_outbox(self.table).await.context("cannot read it")?;
-        let any_stayed = rows.iter().any(|row| self.taken.contains(&self.hasher.hash_one(row)));
-        ensure!(!any_stayed, "DELETE leaves its rows in place: check the table's policies, rules and triggers");
+        let rows = self
+            .pool
+            .read_outbox(self.table)
+            .await
+            .context("cannot read it")?;
+        let any_stayed = rows
+            .iter()
+            .any(|row| self.taken.contains(&self.hasher.hash_one(row)));
+        ensure!(
+            !any_stayed,
+            "DELETE leaves its rows in place: check the table's policies, rules and triggers"
+        );
         Ok(())
     }
 }
@@ -114,17 +145,33 @@ impl Reader<'_> {
 /// Adds the row as an event, or else as a dead letter.
 fn add_row(batch: &mut Batch, row: OutboxRow, envelope: &Envelope, arrival_ms: i64) {
     let has_event = row.event.is_some();
-    let body = Body { bytes: row.event.unwrap_or_default(), message_id: row.uid, ..Body::default() };
+    let body = Body {
+        bytes: row.event.unwrap_or_default(),
+        message_id: row.uid,
+        ..Body::default()
+    };
     let decode = || -> Result<Decoded> {
-        ensure!(has_event, "the outbox row's event is NULL, or is not text or JSON");
+        ensure!(
+            has_event,
+            "the outbox row's event is NULL, or is not text or JSON"
+        );
         let decoded = envelope.decode(&body, arrival_ms)?;
         // With no uid at all, it could take effect twice after a crash.
         let has_uid = body.message_id.is_some() || !decoded.anonymous;
-        ensure!(has_uid, "the outbox row's uid is NULL or is not text, and its event has none");
+        ensure!(
+            has_uid,
+            "the outbox row's uid is NULL or is not text, and its event has none"
+        );
         Ok(decoded)
     };
     match decode() {
-        Ok(decoded) => batch.arrivals.push(Arrival::from_outside(decoded, Source::Outbox, Route::ByModule)),
-        Err(error) => batch.unreadable.push((body, Failure::new(Cause::Unreadable, format!("{error:#}")))),
+        Ok(decoded) => batch.arrivals.push(Arrival::from_outside(
+            decoded,
+            Source::Outbox,
+            Route::ByModule,
+        )),
+        Err(error) => batch
+            .unreadable
+            .push((body, Failure::new(Cause::Unreadable, format!("{error:#}")))),
     }
 }

@@ -33,7 +33,10 @@ const PAGE_ROWS: usize = 1000;
 
 /// Runs until it is dropped.
 pub(super) async fn run(host: &Host, database: &Name, pool: &Arc<Pool>) {
-    let mut stall = host.pipeline.stalls().watch(format!("the sweep of andon_calls in {database}"));
+    let mut stall = host
+        .pipeline
+        .stalls()
+        .watch(format!("the sweep of andon_calls in {database}"));
     let mut next_searches: HashMap<Name, Instant> = HashMap::default();
     loop {
         tokio::time::sleep(SWEEP_EVERY).await;
@@ -44,9 +47,19 @@ pub(super) async fn run(host: &Host, database: &Name, pool: &Arc<Pool>) {
                 continue;
             }
             let store = &host.pipeline.store;
-            let age_ms = store.shared().map_or(KEEP_MS, |_| SHARED_KEEP_MS + settings.timeout.ms());
-            let sweep = Sweep { host, pool, plugin, scope: ledger_scope(store, plugin), age_ms };
-            let next_search = next_searches.entry(plugin.clone()).or_insert_with(Instant::now);
+            let age_ms = store
+                .shared()
+                .map_or(KEEP_MS, |_| SHARED_KEEP_MS + settings.timeout.ms());
+            let sweep = Sweep {
+                host,
+                pool,
+                plugin,
+                scope: ledger_scope(store, plugin),
+                age_ms,
+            };
+            let next_search = next_searches
+                .entry(plugin.clone())
+                .or_insert_with(Instant::now);
             if let Err(error) = sweep.run(next_search).await {
                 failure = Some(error);
             }
@@ -78,11 +91,19 @@ impl Sweep<'_> {
             let _no_replays = self.host.pipeline.lock_edits().await?;
             let began = Instant::now();
             let plugin = self.plugin.clone();
-            let unneeded = self.host.pipeline.store.blocking(move |store| unneeded(store, &plugin, partial)).await?;
+            let unneeded = self
+                .host
+                .pipeline
+                .store
+                .blocking(move |store| unneeded(store, &plugin, partial))
+                .await?;
             *next_search = Instant::now() + began.elapsed() * REST_FACTOR;
             unneeded
         };
-        Ok(self.pool.delete_records(self.scope, &unneeded, self.age_ms).await?)
+        Ok(self
+            .pool
+            .delete_records(self.scope, &unneeded, self.age_ms)
+            .await?)
     }
 
     /// Returns the numbers of the partial records that it passed over.
@@ -90,17 +111,30 @@ impl Sweep<'_> {
         let mut partial = HashSet::default();
         let mut seqs = 0..self.first_waiting().await?;
         loop {
-            let records = self.pool.old_records(self.scope, seqs.clone(), self.age_ms).await?;
-            let Some(last) = records.last() else { return Ok(partial) };
+            let records = self
+                .pool
+                .old_records(self.scope, seqs.clone(), self.age_ms)
+                .await?;
+            let Some(last) = records.last() else {
+                return Ok(partial);
+            };
             // Asked again, now that the records have been seen: a job may have been given a low number since.
             seqs = last.seq + 1..seqs.end.min(self.first_waiting().await?);
 
             // One number can have a record of each kind, if a store was restored from a backup.
-            let partial_here: HashSet<Seq> =
-                records.iter().filter(|record| record.is_partial).map(|record| record.seq).collect();
-            let ended = records.iter().map(|record| record.seq).filter(|seq| *seq < seqs.end);
+            let partial_here: HashSet<Seq> = records
+                .iter()
+                .filter(|record| record.is_partial)
+                .map(|record| record.seq)
+                .collect();
+            let ended = records
+                .iter()
+                .map(|record| record.seq)
+                .filter(|seq| *seq < seqs.end);
             let complete: Vec<Seq> = ended.filter(|seq| !partial_here.contains(seq)).collect();
-            self.pool.delete_records(self.scope, &complete, self.age_ms).await?;
+            self.pool
+                .delete_records(self.scope, &complete, self.age_ms)
+                .await?;
             if partial.len() < MAX_PARTIAL_RECORDS {
                 partial.extend(partial_here);
             }
@@ -110,7 +144,12 @@ impl Sweep<'_> {
     /// With no job waiting, the highest number that a BIGINT holds.
     async fn first_waiting(&self) -> Result<Seq> {
         let plugin = self.plugin.clone();
-        let first = self.host.pipeline.store.blocking(move |store| store.first_waiting(&plugin)).await?;
+        let first = self
+            .host
+            .pipeline
+            .store
+            .blocking(move |store| store.first_waiting(&plugin))
+            .await?;
         Ok(first.unwrap_or(i64::MAX.cast_unsigned()))
     }
 }
@@ -130,8 +169,15 @@ fn unneeded(store: &Store, plugin: &Name, mut seqs: HashSet<Seq>) -> Result<Vec<
 }
 
 /// Visits the waiting jobs first and the dead letters second, so that it misses none that dies meanwhile.
-fn visit_unfinished(store: &Store, plugin: &Name, mut visit: impl FnMut(Option<Seq>, &Event)) -> Result<()> {
-    let mut page = Page { after: 0, rows: PAGE_ROWS };
+fn visit_unfinished(
+    store: &Store,
+    plugin: &Name,
+    mut visit: impl FnMut(Option<Seq>, &Event),
+) -> Result<()> {
+    let mut page = Page {
+        after: 0,
+        rows: PAGE_ROWS,
+    };
     loop {
         let jobs = store.waiting(plugin, page, false)?;
         let Some(last) = jobs.last() else { break };
@@ -139,11 +185,16 @@ fn visit_unfinished(store: &Store, plugin: &Name, mut visit: impl FnMut(Option<S
         jobs.iter().for_each(|job| visit(Some(job.seq), &job.event));
     }
 
-    let search = store.search_dead(DeadFilter { plugin: Some(plugin.clone()), ..DeadFilter::default() })?;
+    let search = store.search_dead(DeadFilter {
+        plugin: Some(plugin.clone()),
+        ..DeadFilter::default()
+    })?;
     page.after = 0;
     loop {
         let letters = store.dead(&search, page)?;
-        let Some(last) = letters.last() else { return Ok(()) };
+        let Some(last) = letters.last() else {
+            return Ok(());
+        };
         page.after = last.id;
         for letter in &letters {
             if let Some(event) = letter.event() {

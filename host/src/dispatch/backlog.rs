@@ -61,7 +61,14 @@ impl Backlog {
     pub(super) fn next_page(&mut self, strict: bool) -> Result<Vec<Ticket>> {
         let mut jobs = Vec::new();
         if self.behind {
-            jobs = self.store.waiting(&self.plugin, Page { after: self.cursor, rows: PAGE_JOBS }, strict)?;
+            jobs = self.store.waiting(
+                &self.plugin,
+                Page {
+                    after: self.cursor,
+                    rows: PAGE_JOBS,
+                },
+                strict,
+            )?;
             self.behind = !jobs.is_empty();
         }
         while !self.behind
@@ -71,7 +78,10 @@ impl Backlog {
             jobs.extend((job.seq > self.cursor).then_some(job));
         }
         let tickets = jobs.into_iter().map(|job| {
-            let ticket = Ticket { seq: job.seq, lane: job.event.lane() };
+            let ticket = Ticket {
+                seq: job.seq,
+                lane: job.event.lane(),
+            };
             self.cursor = job.seq;
             self.put(job, 0);
             ticket
@@ -80,12 +90,16 @@ impl Backlog {
     }
 
     fn pop_tail(&mut self) -> Option<Job> {
-        self.tail.pop_front().inspect(|job| self.tail_bytes -= job.event.weight_bytes())
+        self.tail
+            .pop_front()
+            .inspect(|job| self.tail_bytes -= job.event.weight_bytes())
     }
 
     /// A job that was given out. `None` if it is a dead letter.
     pub(super) fn take(&mut self, seq: Seq) -> Result<Option<Job>> {
-        let Some((job, _)) = self.loaded.remove(&seq) else { return self.store.waiting_job(seq) };
+        let Some((job, _)) = self.loaded.remove(&seq) else {
+            return self.store.waiting_job(seq);
+        };
         self.loaded_bytes -= job.event.weight_bytes();
         Ok(Some(job))
     }
@@ -99,13 +113,20 @@ impl Backlog {
     /// Drops what is too much, if the store has it.
     pub(super) fn trim(&mut self) {
         let (seq, mark) = (self.committed.seq(), self.committed.mark());
-        while (self.behind || self.tail_bytes > MEMORY_BYTES) && self.tail.front().is_some_and(|job| job.seq <= seq) {
+        while (self.behind || self.tail_bytes > MEMORY_BYTES)
+            && self.tail.front().is_some_and(|job| job.seq <= seq)
+        {
             self.pop_tail();
             self.behind = true;
         }
         if self.loaded_bytes > MEMORY_BYTES && (self.behind || self.trimmed_at != (seq, mark)) {
-            self.loaded.retain(|_, (job, changed)| job.seq > seq || *changed > mark);
-            self.loaded_bytes = self.loaded.values().map(|(job, _)| job.event.weight_bytes()).sum();
+            self.loaded
+                .retain(|_, (job, changed)| job.seq > seq || *changed > mark);
+            self.loaded_bytes = self
+                .loaded
+                .values()
+                .map(|(job, _)| job.event.weight_bytes())
+                .sum();
             self.trimmed_at = (seq, mark);
         }
     }
@@ -118,7 +139,8 @@ impl Backlog {
 
     /// Whether a commit would let [`Self::trim`] free memory.
     pub(super) fn is_heavy(&self) -> bool {
-        self.tail_bytes.max(self.loaded_bytes) > MEMORY_BYTES || (self.behind && !self.tail.is_empty())
+        self.tail_bytes.max(self.loaded_bytes) > MEMORY_BYTES
+            || (self.behind && !self.tail.is_empty())
     }
 
     pub(super) fn is_behind(&self) -> bool {
@@ -141,6 +163,7 @@ impl Backlog {
         while self.tail.front().is_some_and(|job| job.seq <= self.cursor) {
             self.pop_tail();
         }
-        (self.behind, self.cursor, self.loaded, self.loaded_bytes) = (true, 0, HashMap::default(), 0);
+        (self.behind, self.cursor, self.loaded, self.loaded_bytes) =
+            (true, 0, HashMap::default(), 0);
     }
 }

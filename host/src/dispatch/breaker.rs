@@ -41,9 +41,14 @@ impl Breaker {
             // A call that was already running when the breaker opened is no probe.
             Some(open) if now_ms < open.probe_ms => return,
             Some(open) => MAX_BACKOFF_MS.min(open.backoff_ms * 2),
-            None if threshold > 0 && self.failed.insert(seq) && self.failed.len() >= threshold => FIRST_BACKOFF_MS,
+            None if threshold > 0 && self.failed.insert(seq) && self.failed.len() >= threshold => {
+                FIRST_BACKOFF_MS
+            }
             None => return,
         };
-        self.open = Some(Open { probe_ms: now_ms + backoff_ms, backoff_ms });
+        self.open = Some(Open {
+            probe_ms: now_ms + backoff_ms,
+            backoff_ms,
+        });
     }
 }

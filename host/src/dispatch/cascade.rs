@@ -34,8 +34,9 @@ impl Cascades {
         if recent.len() >= REMEMBERED {
             *older = std::mem::take(recent);
         }
-        let caused =
-            recent.entry(cascade.root).or_insert_with(|| older.get(&cascade.root).copied().unwrap_or_default());
+        let caused = recent
+            .entry(cascade.root)
+            .or_insert_with(|| older.get(&cascade.root).copied().unwrap_or_default());
         let total = *caused + emits;
         if total > MAX_EMITS {
             return Err(Failure::new(
@@ -58,11 +59,23 @@ mod tests {
         let (cascades, mut others) = (Cascades::default(), 2..);
         let event = Event::new(EventId(1), "".into(), None, "null".into());
         let emit = |root: u64, count| {
-            cascades.admit(&Event { cascade: Cascade { root: root << 8, depth: 1 }, ..event.clone() }, count)
+            cascades.admit(
+                &Event {
+                    cascade: Cascade {
+                        root: root << 8,
+                        depth: 1,
+                    },
+                    ..event.clone()
+                },
+                count,
+            )
         };
         for _ in 0..10 {
             emit(1, 100_000).unwrap();
-            others.by_ref().take(20_000).for_each(|root| emit(root, 1).unwrap());
+            others
+                .by_ref()
+                .take(20_000)
+                .for_each(|root| emit(root, 1).unwrap());
         }
         assert_eq!(emit(1, 1).unwrap_err().cause, Cause::Limit);
     }

@@ -22,7 +22,10 @@ pub(super) struct Judge {
 
 impl Judge {
     pub(super) fn new(probation: bool) -> Self {
-        Self { suspects: probation.then(Vec::new), ..Self::default() }
+        Self {
+            suspects: probation.then(Vec::new),
+            ..Self::default()
+        }
     }
 
     pub(super) fn end_probation(&mut self) {
@@ -34,7 +37,11 @@ impl Judge {
     }
 
     pub(super) fn health(&self) -> Health {
-        if self.suspects.as_ref().is_some_and(|suspects| suspects.len() >= PROBATION_EVENTS) {
+        if self
+            .suspects
+            .as_ref()
+            .is_some_and(|suspects| suspects.len() >= PROBATION_EVENTS)
+        {
             Health::Condemned
         } else if self.breaker.is_open() {
             Health::BreakerOpen
@@ -72,7 +79,10 @@ impl Judge {
                 return Fate::Dead(failure);
             }
             Verdict::Defer { delay_ms } if retry::spare(progress, delay_ms.max(1), now_ms) => {
-                return Fate::Waiting(Failure::new(Cause::Retry, format!("deferred by {delay_ms} ms")));
+                return Fate::Waiting(Failure::new(
+                    Cause::Retry,
+                    format!("deferred by {delay_ms} ms"),
+                ));
             }
             Verdict::Defer { .. } => Failure::new(Cause::Retry, "deferred for more than a day"),
             Verdict::Retry(failure) => failure,
@@ -81,9 +91,12 @@ impl Judge {
         self.suspect(seq);
         self.breaker.fail(seq, policy.breaker, now.steady_ms);
         // A trap or a passed limit says more about the event than about an outage.
-        let outage = self.breaker.is_open() && matches!(failure.cause, Cause::Retry | Cause::Timeout);
+        let outage =
+            self.breaker.is_open() && matches!(failure.cause, Cause::Retry | Cause::Timeout);
         let schedule = if lossy { &[][..] } else { &policy.retry };
-        if (outage && !lossy && retry::spare(progress, 0, now_ms)) || retry::spend(progress, schedule, now_ms) {
+        if (outage && !lossy && retry::spare(progress, 0, now_ms))
+            || retry::spend(progress, schedule, now_ms)
+        {
             Fate::Waiting(failure)
         } else {
             Fate::Dead(failure)
@@ -91,7 +104,11 @@ impl Judge {
     }
 
     fn suspect(&mut self, seq: Seq) {
-        if let Some(suspects) = self.suspects.as_mut().filter(|suspects| !suspects.contains(&seq)) {
+        if let Some(suspects) = self
+            .suspects
+            .as_mut()
+            .filter(|suspects| !suspects.contains(&seq))
+        {
             suspects.push(seq);
         }
     }

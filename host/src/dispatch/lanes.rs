@@ -67,9 +67,15 @@ impl Lanes {
     pub(super) fn pop(&mut self, untried_first: bool) -> Option<Ready> {
         self.tried_turn = !self.tried_turn && !untried_first;
         if self.untried.is_empty() || (self.tried_turn && !self.tried.is_empty()) {
-            self.tried.pop_front().map(|ticket| Ready { ticket, was_held: true })
+            self.tried.pop_front().map(|ticket| Ready {
+                ticket,
+                was_held: true,
+            })
         } else {
-            self.untried.pop().map(|Reverse(ticket)| Ready { ticket, was_held: false })
+            self.untried.pop().map(|Reverse(ticket)| Ready {
+                ticket,
+                was_held: false,
+            })
         }
     }
 
@@ -95,7 +101,11 @@ impl Lanes {
     }
 
     pub(super) fn release_set_aside(&mut self) {
-        self.held.extend(self.set_aside.drain(..).map(|(ticket, kept_lane)| Reverse((0, ticket, kept_lane))));
+        self.held.extend(
+            self.set_aside
+                .drain(..)
+                .map(|(ticket, kept_lane)| Reverse((0, ticket, kept_lane))),
+        );
     }
 
     fn step_aside(&mut self, ticket: Ticket, keep_lane: bool) {

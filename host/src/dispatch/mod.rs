@@ -122,7 +122,11 @@ impl Committed {
     }
 
     async fn reach(&self, seq: Seq) {
-        let _ = self.seq.subscribe().wait_for(|committed| *committed >= seq).await;
+        let _ = self
+            .seq
+            .subscribe()
+            .wait_for(|committed| *committed >= seq)
+            .await;
     }
 
     fn mark(&self) -> u64 {
@@ -161,18 +165,33 @@ pub struct Wiring {
 impl Runner {
     pub fn spawn(wiring: Wiring) -> Result<Self> {
         let (commands, inbox) = mpsc::unbounded_channel();
-        let (seq, all_plugins_owe) =
-            (watch::Sender::new(wiring.committed_seq), wiring.shared.uncommitted_bytes.clone());
-        let committed = Arc::new(Committed { seq, all_plugins_owe, ..Committed::default() });
+        let (seq, all_plugins_owe) = (
+            watch::Sender::new(wiring.committed_seq),
+            wiring.shared.uncommitted_bytes.clone(),
+        );
+        let committed = Arc::new(Committed {
+            seq,
+            all_plugins_owe,
+            ..Committed::default()
+        });
         let (runtime, shared) = (tokio::runtime::Handle::current(), committed.clone());
         let stats = Arc::new(Mutex::default());
         let noted = stats.clone();
         let run = move || {
             lower_thread_priority(3);
-            runtime.block_on(tokio::task::unconstrained(runner::Run::new(wiring, shared, noted).run(inbox)));
+            runtime.block_on(tokio::task::unconstrained(
+                runner::Run::new(wiring, shared, noted).run(inbox),
+            ));
         };
-        thread::Builder::new().name("andon-plugin".into()).spawn(run).context("cannot start its thread")?;
-        Ok(Self { commands, stats, committed })
+        thread::Builder::new()
+            .name("andon-plugin".into())
+            .spawn(run)
+            .context("cannot start its thread")?;
+        Ok(Self {
+            commands,
+            stats,
+            committed,
+        })
     }
 
     pub fn stats(&self) -> Stats {
@@ -197,7 +216,9 @@ impl Runner {
     /// Says that the jobs up to `seq`, and the outcomes up to `mark`, are on disk.
     pub fn committed(&self, seq: Seq, mark: u64) {
         self.committed.seq.send_replace(seq);
-        self.committed.all_plugins_owe.fetch_sub(mark - self.committed.mark.swap(mark, Release), Relaxed);
+        self.committed
+            .all_plugins_owe
+            .fetch_sub(mark - self.committed.mark.swap(mark, Release), Relaxed);
         self.committed.advanced.notify_one();
     }
 
@@ -205,7 +226,10 @@ impl Runner {
     pub async fn halt(&self) -> Halted {
         let (reply, halted) = oneshot::channel();
         self.send(Command::Halt(reply));
-        let mut guard = Halted { runner: self.clone(), suspects: Vec::new() };
+        let mut guard = Halted {
+            runner: self.clone(),
+            suspects: Vec::new(),
+        };
         guard.suspects = halted.await.unwrap_or_default();
         guard
     }

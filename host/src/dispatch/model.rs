@@ -17,9 +17,15 @@ use crate::{
 #[derive(Clone, Debug)]
 enum Move {
     Push(Option<u64>),
-    Pop { untried_first: bool },
+    Pop {
+        untried_first: bool,
+    },
     Finish(prop::sample::Index),
-    Hold { which: prop::sample::Index, for_ms: i64, keep_lane: bool },
+    Hold {
+        which: prop::sample::Index,
+        for_ms: i64,
+        keep_lane: bool,
+    },
     Pass(i64),
 }
 
@@ -44,10 +50,18 @@ struct Line {
 
 impl Line {
     fn ready(&self) -> Vec<Ticket> {
-        let is_first =
-            |job: &Ticket| job.lane.is_none() || self.jobs.iter().find(|other| other.lane == job.lane) == Some(job);
-        let is_free = |job: &Ticket| !self.running.contains(job) && self.held.iter().all(|(_, held)| held != job);
-        self.jobs.iter().copied().filter(is_first).filter(is_free).collect()
+        let is_first = |job: &Ticket| {
+            job.lane.is_none() || self.jobs.iter().find(|other| other.lane == job.lane) == Some(job)
+        };
+        let is_free = |job: &Ticket| {
+            !self.running.contains(job) && self.held.iter().all(|(_, held)| held != job)
+        };
+        self.jobs
+            .iter()
+            .copied()
+            .filter(is_first)
+            .filter(is_free)
+            .collect()
     }
 }
 
@@ -76,7 +90,10 @@ fn calls() -> impl Strategy<Value = Call> {
 }
 
 fn at(ms: i64) -> Now {
-    Now { wall_ms: ms, steady_ms: ms }
+    Now {
+        wall_ms: ms,
+        steady_ms: ms,
+    }
 }
 
 fn policy(retry_ms: &[u64], breaker: usize) -> Policy {
@@ -197,17 +214,33 @@ fn a_probe_takes_an_untried_job_first_and_then_the_others_in_turn() {
         lanes.wake(0);
         job.seq
     };
-    (1..=2).for_each(|seq| lanes.push(Ticket { seq, lane: Some(seq) }));
+    (1..=2).for_each(|seq| {
+        lanes.push(Ticket {
+            seq,
+            lane: Some(seq),
+        })
+    });
     assert_eq!([(); 3].map(|()| probe(&mut lanes)), [1, 2, 1]);
-    lanes.push(Ticket { seq: 3, lane: Some(3) });
+    lanes.push(Ticket {
+        seq: 3,
+        lane: Some(3),
+    });
     assert_eq!([(); 3].map(|()| probe(&mut lanes)), [3, 2, 1]);
 }
 
 #[test]
 fn probes_spend_attempts_again_after_a_day() {
     let (mut judge, mut progress, policy) = (Judge::default(), Progress::default(), policy(&[], 1));
-    let mut probe =
-        |now_ms| judge.rule(1, &mut progress, Call::Fail(Cause::Retry).verdict(), &policy, false, at(now_ms));
+    let mut probe = |now_ms| {
+        judge.rule(
+            1,
+            &mut progress,
+            Call::Fail(Cause::Retry).verdict(),
+            &policy,
+            false,
+            at(now_ms),
+        )
+    };
     assert!(matches!(
         [0, Span::DAY.ms() - 1, Span::DAY.ms()].map(&mut probe),
         [Fate::Waiting(_), Fate::Waiting(_), Fate::Dead(_)]

@@ -25,7 +25,11 @@ pub(super) struct Pacer {
 
 impl Pacer {
     pub(super) fn new(shared: Option<Arc<Postgres>>, plugin: &Name) -> Self {
-        Self { next: None, shared: shared.map(|store| (store, plugin.clone())), booked_until: None }
+        Self {
+            next: None,
+            shared: shared.map(|store| (store, plugin.clone())),
+            booked_until: None,
+        }
     }
 
     pub(super) fn next(&self, rate: Option<Rate>) -> Option<Instant> {
@@ -34,12 +38,16 @@ impl Pacer {
     }
 
     pub(super) fn wait(&self, rate: Option<Rate>) -> Duration {
-        self.next(rate).map_or(Duration::ZERO, |next| next.saturating_duration_since(Instant::now()))
+        self.next(rate).map_or(Duration::ZERO, |next| {
+            next.saturating_duration_since(Instant::now())
+        })
     }
 
     /// Returns whether it had to book, after which the next call may have to wait.
     pub(super) fn book(&mut self, rate: Option<Rate>) -> Result<bool> {
-        let (Some((store, plugin)), Some(rate)) = (&self.shared, rate) else { return Ok(false) };
+        let (Some((store, plugin)), Some(rate)) = (&self.shared, rate) else {
+            return Ok(false);
+        };
         if self
             .next
             .zip(self.booked_until)
@@ -58,7 +66,12 @@ impl Pacer {
     pub(super) fn start(&mut self, rate: Option<Rate>) {
         self.next = rate.map(|rate| {
             let now = Instant::now();
-            (self.next(Some(rate)).map_or(now, |next| next.max(now - CATCH_UP)) + rate.interval, rate)
+            (
+                self.next(Some(rate))
+                    .map_or(now, |next| next.max(now - CATCH_UP))
+                    + rate.interval,
+                rate,
+            )
         });
     }
 }

@@ -38,7 +38,11 @@ struct Measurement {
 impl RunawayGuard {
     /// It trips long before a store of this size is full.
     pub(super) fn new(store_limit_bytes: u64) -> Self {
-        Self { bytes_measured: MOST_BYTES_MEASURED.min(store_limit_bytes / 8), measurement: None, has_tripped: false }
+        Self {
+            bytes_measured: MOST_BYTES_MEASURED.min(store_limit_bytes / 8),
+            measurement: None,
+            has_tripped: false,
+        }
     }
 
     pub(super) fn has_tripped(&self) -> bool {
@@ -64,19 +68,37 @@ impl RunawayGuard {
             return;
         }
         // A store that cannot be read is reported by whatever else needs it, and the measuring begins anew.
-        let begin = || Some(Measurement { began_ms: steady_ms, pending_before: pending().ok()?, events: 0, bytes: 0 });
-        let is_recent =
-            |measurement: &Measurement| steady_ms - measurement.began_ms < LONGEST_MEASUREMENT.as_millis() as i64;
-        let Some(mut measurement) = self.measurement.take().filter(is_recent).or_else(begin) else { return };
+        let begin = || {
+            Some(Measurement {
+                began_ms: steady_ms,
+                pending_before: pending().ok()?,
+                events: 0,
+                bytes: 0,
+            })
+        };
+        let is_recent = |measurement: &Measurement| {
+            steady_ms - measurement.began_ms < LONGEST_MEASUREMENT.as_millis() as i64
+        };
+        let Some(mut measurement) = self.measurement.take().filter(is_recent).or_else(begin) else {
+            return;
+        };
         measurement.events += offspring.len() as i64;
-        measurement.bytes += offspring.iter().map(|child| child.event.weight_bytes() as u64).sum::<u64>();
+        measurement.bytes += offspring
+            .iter()
+            .map(|child| child.event.weight_bytes() as u64)
+            .sum::<u64>();
 
         if measurement.bytes < self.bytes_measured {
             self.measurement = Some(measurement);
         } else if let Ok(pending_now) = pending() {
-            self.has_tripped |= pending_now - measurement.pending_before > measurement.events / GROWTH_DIVISOR;
-            self.measurement =
-                Some(Measurement { began_ms: steady_ms, pending_before: pending_now, events: 0, bytes: 0 });
+            self.has_tripped |=
+                pending_now - measurement.pending_before > measurement.events / GROWTH_DIVISOR;
+            self.measurement = Some(Measurement {
+                began_ms: steady_ms,
+                pending_before: pending_now,
+                events: 0,
+                bytes: 0,
+            });
         }
     }
 }
@@ -89,17 +111,30 @@ struct Child<'a> {
 
 /// Returns the call's new events, unless no delay has had a part in them. Undelayed chains have limits of their own.
 fn assign_generations<'a>(cause: &Event, effects: &'a mut Effects) -> Vec<Child<'a>> {
-    let sets_timer = effects.acts.iter().any(|act| matches!(act, Act::SetTimer { .. }));
+    let sets_timer = effects
+        .acts
+        .iter()
+        .any(|act| matches!(act, Act::SetTimer { .. }));
     let is_after_delay = cause.cascade.generation() > 0;
     if !is_after_delay && !sets_timer && effects.emits.iter().all(|emit| emit.due_ms.is_none()) {
         return Vec::new();
     }
-    let emits = effects.emits.iter_mut().filter(|emit| emit.event.id.module() != HOST_MODULE);
-    let mut children: Vec<_> =
-        emits.map(|emit| Child { is_delayed: emit.due_ms.is_some(), event: &mut emit.event }).collect();
+    let emits = effects
+        .emits
+        .iter_mut()
+        .filter(|emit| emit.event.id.module() != HOST_MODULE);
+    let mut children: Vec<_> = emits
+        .map(|emit| Child {
+            is_delayed: emit.due_ms.is_some(),
+            event: &mut emit.event,
+        })
+        .collect();
     for act in &mut effects.acts {
         if let Act::SetTimer { event, .. } = act {
-            children.push(Child { event, is_delayed: true });
+            children.push(Child {
+                event,
+                is_delayed: true,
+            });
         }
     }
 
@@ -107,7 +142,9 @@ fn assign_generations<'a>(cause: &Event, effects: &'a mut Effects) -> Vec<Child<
     let successor = successor(cause, &children);
     for (index, child) in children.iter_mut().enumerate() {
         let is_fork = successor != Some(index);
-        Arc::make_mut(child.event).cascade.set_generation(generation.saturating_add(is_fork.into()));
+        Arc::make_mut(child.event)
+            .cascade
+            .set_generation(generation.saturating_add(is_fork.into()));
     }
     children
 }
@@ -128,5 +165,7 @@ fn successor(cause: &Event, children: &[Child]) -> Option<usize> {
             _ => None,
         }
     };
-    only(&|_| true).or_else(|| only(&repeats_cause)).or_else(|| only(&|child| child.is_delayed))
+    only(&|_| true)
+        .or_else(|| only(&repeats_cause))
+        .or_else(|| only(&|child| child.is_delayed))
 }

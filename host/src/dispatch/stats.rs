@@ -40,7 +40,10 @@ impl Histogram {
     }
 
     pub fn add(&mut self, other: &Self) {
-        self.buckets.iter_mut().zip(other.buckets).for_each(|(own, other)| *own += other);
+        self.buckets
+            .iter_mut()
+            .zip(other.buckets)
+            .for_each(|(own, other)| *own += other);
         self.sum_us += other.sum_us;
     }
 
@@ -69,17 +72,29 @@ impl Stats {
 
     /// Takes in the same plugin's on another host. What is held to a limit is the highest of any.
     pub fn add(&mut self, other: &Self) {
-        self.calls.iter_mut().zip(other.calls).for_each(|(own, other)| *own += other);
+        self.calls
+            .iter_mut()
+            .zip(other.calls)
+            .for_each(|(own, other)| *own += other);
         self.call_time.add(&other.call_time);
         self.latency.add(&other.latency);
         self.longest_call_us = self.longest_call_us.max(other.longest_call_us);
-        self.largest_instance_bytes = self.largest_instance_bytes.max(other.largest_instance_bytes);
+        self.largest_instance_bytes = self
+            .largest_instance_bytes
+            .max(other.largest_instance_bytes);
         self.running = self.running.max(other.running);
         self.failed_on_system |= other.failed_on_system;
         self.ran_on_system |= other.ran_on_system;
     }
 
-    pub(super) fn note(&mut self, job: &Job, fate: &Fate, took_us: u64, memory_bytes: usize, now_ms: i64) {
+    pub(super) fn note(
+        &mut self,
+        job: &Job,
+        fate: &Fate,
+        took_us: u64,
+        memory_bytes: usize,
+        now_ms: i64,
+    ) {
         self.ran_on_system = job.event.id == EventId::SYSTEM;
         let outcome = match fate {
             Fate::Cancelled => return,
@@ -96,7 +111,9 @@ impl Stats {
         if outcome > 0 {
             self.failed_on_system = self.ran_on_system;
         } else if job.progress.arrived_ms > 0 {
-            self.latency.observe(took_us.max((now_ms - job.progress.arrived_ms).max(0).cast_unsigned() * 1000));
+            self.latency.observe(
+                took_us.max((now_ms - job.progress.arrived_ms).max(0).cast_unsigned() * 1000),
+            );
         }
         self.call_time.observe(took_us);
         self.longest_call_us = self.longest_call_us.max(took_us);

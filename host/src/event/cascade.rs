@@ -40,6 +40,9 @@ impl Event {
             0 => self.fingerprint().rest & !GENERATION_BITS,
             chain => chain,
         };
-        Cascade { root, depth: self.cascade.depth.saturating_add(1) }
+        Cascade {
+            root,
+            depth: self.cascade.depth.saturating_add(1),
+        }
     }
 }

@@ -49,9 +49,19 @@ impl Module {
             return Ok(Default::default());
         };
         let route = |key: &String, event: &str| {
-            let low = self.events.get(event).copied().or_else(|| event.parse().ok());
-            let id = EventId::new(self.number, low.with_context(|| format!("module {name} has no event {event}"))?);
-            ensure!(key.len().max(exchange.len()) <= 255, "module {name} has a name or a routing key that is too long");
+            let low = self
+                .events
+                .get(event)
+                .copied()
+                .or_else(|| event.parse().ok());
+            let id = EventId::new(
+                self.number,
+                low.with_context(|| format!("module {name} has no event {event}"))?,
+            );
+            ensure!(
+                key.len().max(exchange.len()) <= 255,
+                "module {name} has a name or a routing key that is too long"
+            );
             Ok(Route {
                 queue: queue.clone(),
                 exchange: exchange.clone(),
@@ -60,10 +70,15 @@ impl Module {
                 bare: self.bare.clone(),
             })
         };
-        let bound =
-            self.bind.iter().map(|(key, event)| route(key, &event.as_str().map_or(event.to_string(), Into::into)));
+        let bound = self
+            .bind
+            .iter()
+            .map(|(key, event)| route(key, &event.as_str().map_or(event.to_string(), Into::into)));
         let published = self.publish.iter().map(|(event, key)| route(key, event));
-        Ok([bound.collect::<Result<_>>()?, published.collect::<Result<_>>()?])
+        Ok([
+            bound.collect::<Result<_>>()?,
+            published.collect::<Result<_>>()?,
+        ])
     }
 }
 
@@ -138,7 +153,10 @@ impl Catalogue {
         let mut catalogue = Self::default();
         for (name, module) in modules {
             let number = module.number;
-            ensure!(number != HOST_MODULE, "module {name} has the number {HOST_MODULE}, which is reserved");
+            ensure!(
+                number != HOST_MODULE,
+                "module {name} has the number {HOST_MODULE}, which is reserved"
+            );
             match catalogue.modules.get(&number) {
                 Some((old, other)) if other.retired => {
                     bail!("module {name} has the number {number}, which was retired with {old}")
@@ -146,20 +164,28 @@ impl Catalogue {
                 Some((new, _)) if module.retired => {
                     bail!("module {new} has the number {number}, which was retired with {name}")
                 }
-                Some((other, _)) => bail!("modules {other} and {name} both have the number {number}"),
+                Some((other, _)) => {
+                    bail!("modules {other} and {name} both have the number {number}")
+                }
                 None => {}
             }
             for (event, &low) in &module.events {
-                catalogue.names.insert(format!("{name}.{event}"), EventId::new(number, low));
+                catalogue
+                    .names
+                    .insert(format!("{name}.{event}"), EventId::new(number, low));
                 // A name such as a CloudEvent's type needs no module before it.
-                let taken =
-                    event.contains('.') && catalogue.names.insert(event.clone(), EventId::new(number, low)).is_some();
+                let taken = event.contains('.')
+                    && catalogue
+                        .names
+                        .insert(event.clone(), EventId::new(number, low))
+                        .is_some();
                 ensure!(!taken, "two modules have an event named {event}");
             }
             let [bound, published] = module.routes(&name)?;
             for route in bound {
                 let same = |other: &Route| {
-                    (&other.queue, &other.exchange, &other.key) == (&route.queue, &route.exchange, &route.key)
+                    (&other.queue, &other.exchange, &other.key)
+                        == (&route.queue, &route.exchange, &route.key)
                 };
                 ensure!(
                     !catalogue.bound.iter().any(same),
@@ -169,10 +195,20 @@ impl Catalogue {
                 );
                 catalogue.bound.push(route);
             }
-            catalogue.published.extend(published.into_iter().map(|route| (route.id, Arc::new(route.into()))));
+            catalogue.published.extend(
+                published
+                    .into_iter()
+                    .map(|route| (route.id, Arc::new(route.into()))),
+            );
             if let Some(queue) = queue_of(&name, &module) {
-                let class = *catalogue.queues.entry(queue.clone()).or_insert(module.class);
-                ensure!(class == module.class, "queue {queue} mixes lossy and durable modules, one of them {name}");
+                let class = *catalogue
+                    .queues
+                    .entry(queue.clone())
+                    .or_insert(module.class);
+                ensure!(
+                    class == module.class,
+                    "queue {queue} mixes lossy and durable modules, one of them {name}"
+                );
             }
             catalogue.modules.insert(number, (name, module));
         }
@@ -183,7 +219,10 @@ impl Catalogue {
     /// Adds a broker, from which this service consumes `queues`, or else all of them.
     pub fn consuming(mut self, queues: Option<&[Name]>) -> Result<Self> {
         let queues = queues.map_or_else(|| self.queues.keys().cloned().collect(), <[Name]>::to_vec);
-        if let Some(unknown) = queues.iter().find(|queue| !self.queues.contains_key(*queue)) {
+        if let Some(unknown) = queues
+            .iter()
+            .find(|queue| !self.queues.contains_key(*queue))
+        {
             bail!("broker.consume names {unknown}, which is no module's queue");
         }
         self.consumed = Some(queues.into_iter().collect());
@@ -193,15 +232,24 @@ impl Catalogue {
     /// Reads any spelling of an event ID that an envelope may use.
     pub fn resolve(&self, text: &str) -> Result<EventId> {
         let text = text.trim();
-        let id = self.names.get(text).copied().map_or_else(|| text.parse(), Ok)?;
+        let id = self
+            .names
+            .get(text)
+            .copied()
+            .map_or_else(|| text.parse(), Ok)?;
         self.check_sendable(id)?;
         Ok(id)
     }
 
     pub fn check_sendable(&self, id: EventId) -> Result<()> {
-        ensure!(id.module() != HOST_MODULE, "module {HOST_MODULE} is reserved for the host");
+        ensure!(
+            id.module() != HOST_MODULE,
+            "module {HOST_MODULE} is reserved for the host"
+        );
         match self.modules.get(&id.module()) {
-            Some((name, module)) if module.retired => bail!("module {} ({name}) is retired", module.number),
+            Some((name, module)) if module.retired => {
+                bail!("module {} ({name}) is retired", module.number)
+            }
             _ => Ok(()),
         }
     }
@@ -211,7 +259,9 @@ impl Catalogue {
     }
 
     pub fn consumes(&self, queue: &str) -> bool {
-        self.consumed.as_ref().is_some_and(|consumed| consumed.contains(queue))
+        self.consumed
+            .as_ref()
+            .is_some_and(|consumed| consumed.contains(queue))
     }
 
     /// A module's queue, if this service consumes it.
@@ -230,7 +280,10 @@ impl Catalogue {
             return Some(Destination::Published(publication.clone()));
         }
         let (name, module) = self.modules.get(&id.module())?;
-        queue_of(name, module).filter(|queue| !self.consumes(queue)).cloned().map(Destination::Queue)
+        queue_of(name, module)
+            .filter(|queue| !self.consumes(queue))
+            .cloned()
+            .map(Destination::Queue)
     }
 
     pub fn bound(&self, queue: &str) -> impl Iterator<Item = &Route> {
@@ -239,7 +292,8 @@ impl Catalogue {
 
     /// The route by which a message has come, if it is one of someone else's.
     pub(super) fn route_of(&self, body: &Body) -> Option<&Route> {
-        self.bound(&body.queue).find(|route| route.exchange == body.exchange && route.matches(&body.routing_key))
+        self.bound(&body.queue)
+            .find(|route| route.exchange == body.exchange && route.matches(&body.routing_key))
     }
 
     pub fn published(&self, id: EventId) -> Option<&Arc<Publication>> {
@@ -247,17 +301,23 @@ impl Catalogue {
     }
 
     pub fn is_lossy(&self, id: EventId) -> bool {
-        self.modules.get(&id.module()).is_some_and(|(_, module)| module.class == Class::Lossy)
+        self.modules
+            .get(&id.module())
+            .is_some_and(|(_, module)| module.class == Class::Lossy)
     }
 
     pub fn unhandled(&self, id: EventId) -> Unhandled {
         match id.module() {
             BROADCAST_MODULE | HOST_MODULE => Unhandled::Drop,
-            number => self.modules.get(&number).map_or(Unhandled::Dead, |(_, module)| module.unhandled),
+            number => self
+                .modules
+                .get(&number)
+                .map_or(Unhandled::Dead, |(_, module)| module.unhandled),
         }
     }
 }
 
 fn queue_of<'a>(name: &'a Name, module: &'a Module) -> Option<&'a Name> {
-    (!module.retired && module.number != BROADCAST_MODULE).then(|| module.queue.as_ref().unwrap_or(name))
+    (!module.retired && module.number != BROADCAST_MODULE)
+        .then(|| module.queue.as_ref().unwrap_or(name))
 }

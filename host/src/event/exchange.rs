@@ -40,14 +40,31 @@ pub struct HeaderNames {
 
 impl From<Route> for Publication {
     fn from(route: Route) -> Self {
-        let header = |place| if let Some(Place::Header(name)) = place { Some(name) } else { None };
-        let bare = route.bare.map(|Bare { uid, tenant, key, time }| HeaderNames {
-            uid: header(uid),
-            tenant: header(tenant),
-            key: header(key),
-            time: header(time),
-        });
-        Self { exchange: route.exchange, routing_key: route.key, bare }
+        let header = |place| {
+            if let Some(Place::Header(name)) = place {
+                Some(name)
+            } else {
+                None
+            }
+        };
+        let bare = route.bare.map(
+            |Bare {
+                 uid,
+                 tenant,
+                 key,
+                 time,
+             }| HeaderNames {
+                uid: header(uid),
+                tenant: header(tenant),
+                key: header(key),
+                time: header(time),
+            },
+        );
+        Self {
+            exchange: route.exchange,
+            routing_key: route.key,
+            bare,
+        }
     }
 }
 
@@ -71,13 +88,20 @@ impl TryFrom<String> for Place {
     type Error = Error;
 
     fn try_from(text: String) -> Result<Self> {
-        Ok(match (text.strip_prefix('/'), text.strip_prefix("header:")) {
-            (Some(steps), _) => {
-                Self::Pointer(steps.split('/').map(|step| step.replace("~1", "/").replace("~0", "~")).collect())
-            }
-            (_, Some(name)) => Self::Header(name.trim().into()),
-            _ => bail!("{text:?} is not a JSON pointer such as \"/order/id\", or a header such as \"header:x-tenant\""),
-        })
+        Ok(
+            match (text.strip_prefix('/'), text.strip_prefix("header:")) {
+                (Some(steps), _) => Self::Pointer(
+                    steps
+                        .split('/')
+                        .map(|step| step.replace("~1", "/").replace("~0", "~"))
+                        .collect(),
+                ),
+                (_, Some(name)) => Self::Header(name.trim().into()),
+                _ => bail!(
+                    "{text:?} is not a JSON pointer such as \"/order/id\", or a header such as \"header:x-tenant\""
+                ),
+            },
+        )
     }
 }
 
@@ -85,12 +109,20 @@ impl Place {
     /// As JSON, so that a long number keeps its digits. `None` if it is missing, null or empty.
     pub(super) fn find<'a>(&self, data: &'a RawValue, body: &Body) -> Option<Cow<'a, RawValue>> {
         let step = |value: &'a RawValue, step: &String| match value.get().starts_with('[') {
-            true => serde_json::from_str::<Vec<&RawValue>>(value.get()).ok()?.get(step.parse::<usize>().ok()?).copied(),
-            false => serde_json::from_str::<BTreeMap<Name, &RawValue>>(value.get()).ok()?.get(step.as_str()).copied(),
+            true => serde_json::from_str::<Vec<&RawValue>>(value.get())
+                .ok()?
+                .get(step.parse::<usize>().ok()?)
+                .copied(),
+            false => serde_json::from_str::<BTreeMap<Name, &RawValue>>(value.get())
+                .ok()?
+                .get(step.as_str())
+                .copied(),
         };
         let found = match self {
             Self::Pointer(steps) => Cow::Borrowed(steps.iter().try_fold(data, step)?),
-            Self::Header(name) => Cow::Owned(serde_json::value::to_raw_value(body.header(name)?).ok()?),
+            Self::Header(name) => {
+                Cow::Owned(serde_json::value::to_raw_value(body.header(name)?).ok()?)
+            }
         };
         (!matches!(found.get(), "null" | r#""""#)).then_some(found)
     }
@@ -118,19 +150,41 @@ impl Route {
     /// Of two routes that match, the one for which this is lower wins.
     pub(super) fn breadth(&self) -> (usize, std::cmp::Reverse<usize>, usize) {
         let count = |wildcard| self.key.split('.').filter(|part| *part == wildcard).count();
-        (count("#").min(1), std::cmp::Reverse(self.key.split('.').count() - count("#") - count("*")), count("*"))
+        (
+            count("#").min(1),
+            std::cmp::Reverse(self.key.split('.').count() - count("#") - count("*")),
+            count("*"),
+        )
     }
 }
 
 #[test]
 fn patterns_match_as_on_a_topic_exchange() {
-    let route =
-        |key: &str| Route { queue: "".into(), exchange: "".into(), key: key.into(), id: EventId(0), bare: None };
+    let route = |key: &str| Route {
+        queue: "".into(),
+        exchange: "".into(),
+        key: key.into(),
+        id: EventId(0),
+        bare: None,
+    };
     let keys = ["order", "order.paid", "order.paid.eu", "paid"];
-    for (pattern, wanted) in
-        [("order.*", "0100"), ("order.#", "1110"), ("#.paid", "0101"), ("#.paid.#", "0111"), ("order", "1000")]
-    {
-        assert_eq!(keys.map(|key| u8::from(route(pattern).matches(key)).to_string()).concat(), wanted, "{pattern}");
+    for (pattern, wanted) in [
+        ("order.*", "0100"),
+        ("order.#", "1110"),
+        ("#.paid", "0101"),
+        ("#.paid.#", "0111"),
+        ("order", "1000"),
+    ] {
+        assert_eq!(
+            keys.map(|key| u8::from(route(pattern).matches(key)).to_string())
+                .concat(),
+            wanted,
+            "{pattern}"
+        );
     }
-    assert!(["order.paid", "order.*", "order.#", "#"].map(|key| route(key).breadth()).is_sorted());
+    assert!(
+        ["order.paid", "order.*", "order.#", "#"]
+            .map(|key| route(key).breadth())
+            .is_sorted()
+    );
 }

@@ -46,25 +46,42 @@ impl FromStr for EventId {
 
     /// Reads `65538`, Java's `-2147483647`, a float's `65538.0`, `0x00010002` or `1:2`.
     fn from_str(text: &str) -> Result<Self> {
-        const OUT_OF_RANGE: &str = "event_id is out of range: it has 32 bits, 16 for the module and 16 for the event";
-        let digits = |text: &str, radix| !text.is_empty() && text.chars().all(|c| c.is_digit(radix));
+        const OUT_OF_RANGE: &str =
+            "event_id is out of range: it has 32 bits, 16 for the module and 16 for the event";
+        let digits =
+            |text: &str, radix| !text.is_empty() && text.chars().all(|c| c.is_digit(radix));
 
         if let Some((module, event)) = text.split_once(':')
             && digits(module, 10)
             && digits(event, 10)
         {
-            return module.parse().ok().zip(event.parse().ok()).map(|(m, e)| Self::new(m, e)).context(OUT_OF_RANGE);
+            return module
+                .parse()
+                .ok()
+                .zip(event.parse().ok())
+                .map(|(m, e)| Self::new(m, e))
+                .context(OUT_OF_RANGE);
         }
         if let Some(hex) = text.strip_prefix("0x").or(text.strip_prefix("0X"))
             && digits(hex, 16)
         {
-            return u32::from_str_radix(hex, 16).ok().map(Self).context(OUT_OF_RANGE);
+            return u32::from_str_radix(hex, 16)
+                .ok()
+                .map(Self)
+                .context(OUT_OF_RANGE);
         }
         let whole = text.strip_suffix(".0").unwrap_or(text);
         if !digits(whole.strip_prefix('-').unwrap_or(whole), 10) {
-            bail!("event_id {text:.60} is not a number, a pair such as 1:2, or a name from [modules]");
+            bail!(
+                "event_id {text:.60} is not a number, a pair such as 1:2, or a name from [modules]"
+            );
         }
-        whole.parse().or(whole.parse().map(i32::cast_unsigned)).ok().map(Self).context(OUT_OF_RANGE)
+        whole
+            .parse()
+            .or(whole.parse().map(i32::cast_unsigned))
+            .ok()
+            .map(Self)
+            .context(OUT_OF_RANGE)
     }
 }
 

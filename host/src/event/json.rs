@@ -8,13 +8,18 @@ const MAX_NESTING: usize = 100;
 
 /// Accepts an event's data: one JSON value, not too deeply nested.
 pub fn check_data(text: &str) -> Result<()> {
-    serde_json::from_str::<IgnoredAny>(text).map_err(|error| anyhow!(describe_json_error(&error)))?;
+    serde_json::from_str::<IgnoredAny>(text)
+        .map_err(|error| anyhow!(describe_json_error(&error)))?;
     check_nesting(text)
 }
 
 pub fn describe_json_error(error: &serde_json::Error) -> String {
     if error.is_eof() {
-        format!("the JSON ends early, at line {} column {}", error.line(), error.column())
+        format!(
+            "the JSON ends early, at line {} column {}",
+            error.line(),
+            error.column()
+        )
     } else {
         format!("the JSON is not valid: {error}")
     }
@@ -22,7 +27,10 @@ pub fn describe_json_error(error: &serde_json::Error) -> String {
 
 /// `json` must be valid.
 pub(super) fn check_nesting(json: &str) -> Result<()> {
-    if memchr::memchr2_iter(b'[', b'{', json.as_bytes()).nth(MAX_NESTING).is_none() {
+    if memchr::memchr2_iter(b'[', b'{', json.as_bytes())
+        .nth(MAX_NESTING)
+        .is_none()
+    {
         return Ok(());
     }
     let (mut depth, mut quoted, mut bytes) = (0, false, json.bytes());
@@ -34,7 +42,10 @@ pub(super) fn check_nesting(json: &str) -> Result<()> {
             b']' | b'}' if !quoted => depth -= 1,
             _ => {}
         }
-        ensure!(depth <= MAX_NESTING, "the data is nested more than {MAX_NESTING} levels deep");
+        ensure!(
+            depth <= MAX_NESTING,
+            "the data is nested more than {MAX_NESTING} levels deep"
+        );
     }
     Ok(())
 }

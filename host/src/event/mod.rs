@@ -59,14 +59,26 @@ pub struct Fingerprint {
 impl Fingerprint {
     pub fn new(tenant: &str, id: EventId, uid: &str) -> Self {
         let hash = xxh3_128(uid.as_bytes());
-        Self { uid: (hash >> 64) as u64, rest: xxh3_64_with_seed(tenant.as_bytes(), hash as u64 ^ u64::from(id.0)) }
+        Self {
+            uid: (hash >> 64) as u64,
+            rest: xxh3_64_with_seed(tenant.as_bytes(), hash as u64 ^ u64::from(id.0)),
+        }
     }
 }
 
 impl Event {
     /// An event that begins inside Andon, with a new uid.
     pub fn new(id: EventId, tenant: Name, key: Option<Name>, data: String) -> Self {
-        Self { id, uid: new_uid(), tenant, key, time_ms: now_ms(), meta: Vec::new(), data, cascade: Cascade::default() }
+        Self {
+            id,
+            uid: new_uid(),
+            tenant,
+            key,
+            time_ms: now_ms(),
+            meta: Vec::new(),
+            data,
+            cascade: Cascade::default(),
+        }
     }
 
     pub fn fingerprint(&self) -> Fingerprint {
@@ -85,7 +97,10 @@ impl Event {
     }
 
     pub fn meta(&self, name: &str) -> Option<&str> {
-        self.meta.iter().find(|(have, _)| have == name).map(|(_, value)| value.as_str())
+        self.meta
+            .iter()
+            .find(|(have, _)| have == name)
+            .map(|(_, value)| value.as_str())
     }
 
     pub fn set_meta(&mut self, name: &str, value: String) {
@@ -95,7 +110,11 @@ impl Event {
 
     /// About how much memory the event takes, for budgets.
     pub fn weight_bytes(&self) -> usize {
-        let meta: usize = self.meta.iter().map(|(name, value)| 48 + name.len() + value.len()).sum();
+        let meta: usize = self
+            .meta
+            .iter()
+            .map(|(name, value)| 48 + name.len() + value.len())
+            .sum();
         256 + self.data.len() + meta
     }
 }

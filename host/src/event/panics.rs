@@ -20,7 +20,9 @@ pub fn catch_panic<T>(decode: impl FnOnce() -> T) -> Result<T> {
     let outcome = panic::catch_unwind(AssertUnwindSafe(decode));
     CATCHING.set(was_catching);
     // The panic's own message may quote the whole body, so it is left to the log.
-    outcome.map_err(|_| anyhow!("the decoder panicked, which is a bug in Andon: the host's log has the details"))
+    outcome.map_err(|_| {
+        anyhow!("the decoder panicked, which is a bug in Andon: the host's log has the details")
+    })
 }
 
 /// For the panic hook: whether a panic on this thread will be caught, and so must not end the process.
@@ -33,6 +35,10 @@ pub fn is_catching_panics() -> bool {
 pub(super) fn fail_point(data: &str) {
     use std::{env, sync::LazyLock};
 
-    static POISON: LazyLock<Option<String>> = LazyLock::new(|| env::var("ANDON_TEST_PANIC_ON_DATA").ok());
-    assert!(POISON.as_deref() != Some(data), "the fail point was reached");
+    static POISON: LazyLock<Option<String>> =
+        LazyLock::new(|| env::var("ANDON_TEST_PANIC_ON_DATA").ok());
+    assert!(
+        POISON.as_deref() != Some(data),
+        "the fail point was reached"
+    );
 }

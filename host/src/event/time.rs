@@ -24,5 +24,8 @@ pub fn parse_time(text: &str) -> Option<i64> {
 }
 
 pub fn rfc3339(time_ms: i64) -> String {
-    format!("{:.3}", Timestamp::from_millisecond(time_ms).unwrap_or(Timestamp::MAX))
+    format!(
+        "{:.3}",
+        Timestamp::from_millisecond(time_ms).unwrap_or(Timestamp::MAX)
+    )
 }

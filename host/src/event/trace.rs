@@ -19,11 +19,17 @@ impl TraceParent {
     fn parse(text: &str) -> Option<Self> {
         let mut parts = text.trim().split('-');
         let mut hex = |digits: usize| {
-            let part = parts.next().filter(|part| part.len() == digits && part.bytes().all(|b| b.is_ascii_hexdigit()));
+            let part = parts
+                .next()
+                .filter(|part| part.len() == digits && part.bytes().all(|b| b.is_ascii_hexdigit()));
             u128::from_str_radix(part?, 16).ok()
         };
         let (version, trace, span, flags) = (hex(2)?, hex(32)?, hex(16)? as u64, hex(2)?);
-        (version != 0xFF && trace != 0 && span != 0).then_some(Self { trace, span, sampled: flags & 1 == 1 })
+        (version != 0xFF && trace != 0 && span != 0).then_some(Self {
+            trace,
+            span,
+            sampled: flags & 1 == 1,
+        })
     }
 
     pub fn trace_id(self) -> String {
@@ -32,15 +38,28 @@ impl TraceParent {
 
     /// The headers, or the meta, that pass it on from the handling of `cause`.
     pub fn headers(self, cause: &Event) -> impl Iterator<Item = (String, String)> + use<> {
-        let fits = |state: &&str| state.len() <= MAX_STATE_BYTES && state.bytes().all(|b| matches!(b, b' '..=b'~'));
-        let state = cause.meta(TRACE_STATE).filter(fits).map(|state| (TRACE_STATE.to_owned(), state.to_owned()));
-        [(TRACE_PARENT.to_owned(), self.to_string())].into_iter().chain(state)
+        let fits = |state: &&str| {
+            state.len() <= MAX_STATE_BYTES && state.bytes().all(|b| matches!(b, b' '..=b'~'))
+        };
+        let state = cause
+            .meta(TRACE_STATE)
+            .filter(fits)
+            .map(|state| (TRACE_STATE.to_owned(), state.to_owned()));
+        [(TRACE_PARENT.to_owned(), self.to_string())]
+            .into_iter()
+            .chain(state)
     }
 }
 
 impl fmt::Display for TraceParent {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "00-{:032x}-{:016x}-{:02x}", self.trace, self.span, u8::from(self.sampled))
+        write!(
+            f,
+            "00-{:032x}-{:016x}-{:02x}",
+            self.trace,
+            self.span,
+            u8::from(self.sampled)
+        )
     }
 }
 
@@ -56,7 +75,10 @@ impl Event {
             && self.meta(TRACE_PARENT).is_none()
         {
             self.set_meta(TRACE_PARENT, parent.to_string());
-            if let Some(state) = body.header(TRACE_STATE).filter(|state| state.len() <= MAX_STATE_BYTES) {
+            if let Some(state) = body
+                .header(TRACE_STATE)
+                .filter(|state| state.len() <= MAX_STATE_BYTES)
+            {
                 self.set_meta(TRACE_STATE, state.to_owned());
             }
         }

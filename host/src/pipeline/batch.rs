@@ -30,7 +30,10 @@ pub struct Batch {
 
 impl From<Vec<Change>> for Batch {
     fn from(changes: Vec<Change>) -> Self {
-        Self { changes, ..Self::default() }
+        Self {
+            changes,
+            ..Self::default()
+        }
     }
 }
 
@@ -53,13 +56,35 @@ pub enum Route {
 }
 
 impl Arrival {
-    pub fn from_outside(Decoded { event, deliver_at_ms, anonymous }: Decoded, source: Source, route: Route) -> Self {
-        Self { event: Arc::new(event), source, route, dedup: true, deliver_at_ms, anonymous }
+    pub fn from_outside(
+        Decoded {
+            event,
+            deliver_at_ms,
+            anonymous,
+        }: Decoded,
+        source: Source,
+        route: Route,
+    ) -> Self {
+        Self {
+            event: Arc::new(event),
+            source,
+            route,
+            dedup: true,
+            deliver_at_ms,
+            anonymous,
+        }
     }
 
     /// An event that has been through dedup before, or that began here.
     pub fn from_inside(event: Arc<Event>, source: Source, target: Target) -> Self {
-        Self { event, source, route: Route::To(target), dedup: false, deliver_at_ms: None, anonymous: false }
+        Self {
+            event,
+            source,
+            route: Route::To(target),
+            dedup: false,
+            deliver_at_ms: None,
+            anonymous: false,
+        }
     }
 }
 

@@ -34,23 +34,36 @@ pub(super) struct Cut {
 impl Cut {
     /// A caller that has gone away is no error.
     pub(super) fn announce(mut self, duplicates: Vec<usize>) {
-        self.intakes.iter().zip(duplicates).for_each(|(place, n)| self.receipts[*place].1.duplicates += n);
-        self.runners.iter().for_each(|(runner, mark)| runner.committed(self.seq, *mark));
+        self.intakes
+            .iter()
+            .zip(duplicates)
+            .for_each(|(place, n)| self.receipts[*place].1.duplicates += n);
+        self.runners
+            .iter()
+            .for_each(|(runner, mark)| runner.committed(self.seq, *mark));
         for (Watcher { index, updates }, went, reason) in self.updates {
             let _ = updates.send((index, went, reason));
         }
-        self.receipts.into_iter().for_each(|(reply, receipt)| _ = reply.send(receipt));
+        self.receipts
+            .into_iter()
+            .for_each(|(reply, receipt)| _ = reply.send(receipt));
     }
 }
 
 impl Sequencer {
     pub(super) fn cut(&mut self) -> Option<Cut> {
         let mut cut = Cut::default();
-        let settled = self.plugins.iter().filter_map(Subscriber::holds_up_after).min().unwrap_or(Seq::MAX);
+        let settled = self
+            .plugins
+            .iter()
+            .filter_map(Subscriber::holds_up_after)
+            .min()
+            .unwrap_or(Seq::MAX);
         let (now, mut bytes) = (Instant::now(), 0);
         while bytes < MAX_COMMIT_BYTES
-            && let Some(mut batch) =
-                self.pending.pop_front_if(|batch| batch.last_seq <= settled || batch.deadline <= now)
+            && let Some(mut batch) = self
+                .pending
+                .pop_front_if(|batch| batch.last_seq <= settled || batch.deadline <= now)
         {
             cut.commit.changes.append(&mut batch.changes);
             cut.commit.history.append(&mut batch.history);
@@ -63,8 +76,10 @@ impl Sequencer {
         }
 
         (cut.seq, self.pending_bytes) = (self.cut_seq, self.pending_bytes - bytes);
-        let (catalogue, switches) =
-            (self.config.borrow().envelope.catalogue.clone(), self.signals.switches.borrow().clone());
+        let (catalogue, switches) = (
+            self.config.borrow().envelope.catalogue.clone(),
+            self.signals.switches.borrow().clone(),
+        );
         for plugin in &mut self.plugins {
             plugin.add_to(&mut cut, &mut self.watchers, &catalogue, &switches);
         }
@@ -81,7 +96,9 @@ impl Subscriber {
     /// The job after which commits should wait for this plugin. They wait for none that is slow or behind.
     fn holds_up_after(&self) -> Option<Seq> {
         let keeping_up = !self.stalled && self.cut_job <= self.settled;
-        let unsettled = self.jobs.get(self.jobs.partition_point(|job| job.seq <= self.settled));
+        let unsettled = self
+            .jobs
+            .get(self.jobs.partition_point(|job| job.seq <= self.settled));
         unsettled.filter(|_| keeping_up).map(|job| job.seq - 1)
     }
 
@@ -94,33 +111,63 @@ impl Subscriber {
     ) {
         let last = cut.seq;
         for (seq, reason) in self.waits.extract_if(.., |(seq, _)| *seq <= last) {
-            cut.updates.extend(watchers.remove(&seq).map(|watcher| (watcher, Went::Waiting, Some(reason.to_owned()))));
+            cut.updates.extend(
+                watchers
+                    .remove(&seq)
+                    .map(|watcher| (watcher, Went::Waiting, Some(reason.to_owned()))),
+            );
         }
         let new_jobs = self.jobs.partition_point(|job| job.seq <= last);
-        if new_jobs == 0 && self.outcomes.front().is_none_or(|outcome| outcome.job.seq > last) {
+        if new_jobs == 0
+            && self
+                .outcomes
+                .front()
+                .is_none_or(|outcome| outcome.job.seq > last)
+        {
             return;
         }
 
         // The new jobs that have had no outcome, and so have no row.
-        let mut new: Vec<_> = self.jobs.drain(..new_jobs).map(|job| (job.seq, Some(job))).collect();
-        let (mut done, is_channel) = (0, self.subscriptions.iter().any(|wanted| wanted.covers(EventId::ALERT_CHANGED)));
-        while let Some(outcome) = self.outcomes.pop_front_if(|outcome| outcome.job.seq <= last) {
+        let mut new: Vec<_> = self
+            .jobs
+            .drain(..new_jobs)
+            .map(|job| (job.seq, Some(job)))
+            .collect();
+        let (mut done, is_channel) = (
+            0,
+            self.subscriptions
+                .iter()
+                .any(|wanted| wanted.covers(EventId::ALERT_CHANGED)),
+        );
+        while let Some(outcome) = self
+            .outcomes
+            .pop_front_if(|outcome| outcome.job.seq <= last)
+        {
             let seq = outcome.job.seq;
-            let has_row =
-                new.binary_search_by_key(&seq, |(seq, _)| *seq).map_or(true, |index| new[index].1.take().is_none());
+            let has_row = new
+                .binary_search_by_key(&seq, |(seq, _)| *seq)
+                .map_or(true, |index| new[index].1.take().is_none());
             if !watchers.is_empty()
                 && let Some(watcher) = watchers.remove(&seq)
             {
                 cut.updates.push(match &outcome.fate {
                     Fate::Done(_) | Fate::Cancelled => (watcher, Went::Done, None),
-                    Fate::Waiting(failure) => (watcher, Went::Waiting, Some(failure.reason.clone())),
+                    Fate::Waiting(failure) => {
+                        (watcher, Went::Waiting, Some(failure.reason.clone()))
+                    }
                     Fate::Dead(failure) => (watcher, Went::Dead, Some(failure.reason.clone())),
                 });
             }
             done += i64::from(matches!(outcome.fate, Fate::Done(_)));
             self.cut_mark = outcome.mark;
-            Entry { commit: &mut cut.commit, plugin: &self.name, is_channel, catalogue, switches }
-                .add(outcome, has_row);
+            Entry {
+                commit: &mut cut.commit,
+                plugin: &self.name,
+                is_channel,
+                catalogue,
+                switches,
+            }
+            .add(outcome, has_row);
         }
 
         // With many plugins, the room that each keeps from its busiest moment adds up.
@@ -128,8 +175,15 @@ impl Subscriber {
         self.outcomes.shrink_to(64.max(2 * self.outcomes.len()));
         self.cut_job = new.last().map_or(self.cut_job, |(seq, _)| *seq);
         let jobs = new.into_iter().filter_map(|(_, job)| job).collect();
-        cut.commit.changes.push(Change::Park { plugin: self.name.clone(), jobs });
-        cut.commit.changes.push(Change::Add { plugin: self.name.clone(), count: Count::Done, n: done });
+        cut.commit.changes.push(Change::Park {
+            plugin: self.name.clone(),
+            jobs,
+        });
+        cut.commit.changes.push(Change::Add {
+            plugin: self.name.clone(),
+            count: Count::Done,
+            n: done,
+        });
         cut.runners.push((self.runner.clone(), self.cut_mark));
     }
 }

@@ -17,7 +17,10 @@ pub(super) struct DedupClock {
 
 impl DedupClock {
     pub(super) fn new(window: Duration) -> Self {
-        Self { patience: window.saturating_mul(WINDOWS_OF_PATIENCE), queue_down_since: None }
+        Self {
+            patience: window.saturating_mul(WINDOWS_OF_PATIENCE),
+            queue_down_since: None,
+        }
     }
 
     pub(super) fn runs(&mut self, gate: &Gate, all_queues_up: bool, now: Instant) -> bool {

@@ -33,7 +33,9 @@ impl Pipeline {
 
 impl Drop for Edits {
     fn drop(&mut self) {
-        let (turn, Some(store)) = (self.turn.take(), self.store.take()) else { return };
+        let (turn, Some(store)) = (self.turn.take(), self.store.take()) else {
+            return;
+        };
         let mut stall = self.stalls.watch("replays and discards");
         tokio::spawn(async move {
             while stall.check(store.unlock_edits().await).is_none() {

@@ -25,7 +25,9 @@ impl Pipeline {
 
     /// Runs until it is dropped. `update_routes` is awaited between reading events and routing them.
     pub async fn run_inbox(self: &Arc<Self>, update_routes: impl AsyncFn() -> Result<()>) {
-        let Some(store) = self.store.shared() else { return };
+        let Some(store) = self.store.shared() else {
+            return;
+        };
         let mut stall = self.stalls().watch("the inbox");
         let mut page = InboxPage::default();
         loop {
@@ -41,7 +43,9 @@ impl Pipeline {
             let (committed, next) = tokio::join!(self.take(page), read_next);
             page = stall.check(committed.and(next)).unwrap_or_default();
             if page.rows.is_empty() && taken.is_empty() {
-                self.signals.inbox_read_through_ms.store(page.complete_through_ms, Relaxed);
+                self.signals
+                    .inbox_read_through_ms
+                    .store(page.complete_through_ms, Relaxed);
                 let _ = tokio::time::timeout(POLL_EVERY, self.signals.inbox.notified()).await;
             }
         }
@@ -58,7 +62,15 @@ impl Pipeline {
             let asked = ask.map(|ask| {
                 let (watch, waiter) = Watch::here(ask.plugins.clone());
                 batch.watch = Some(watch);
-                (ask, waiter, batch.inbound.iter().map(|inbound| inbound.event.uid.clone()).collect())
+                (
+                    ask,
+                    waiter,
+                    batch
+                        .inbound
+                        .iter()
+                        .map(|inbound| inbound.event.uid.clone())
+                        .collect(),
+                )
             });
             // In a task of its own, so that the answer is sent even if this is dropped.
             let (receipt, pipeline) = (self.submit(batch), self.clone());
@@ -68,7 +80,9 @@ impl Pipeline {
                 }
             }));
         }
-        self.signals.inbox_read_through_ms.store(page.complete_through_ms, Relaxed);
+        self.signals
+            .inbox_read_through_ms
+            .store(page.complete_through_ms, Relaxed);
         Ok(try_join_all(commits).await.map(drop)?)
     }
 }

@@ -117,12 +117,20 @@ pub struct Pipeline {
 }
 
 impl Pipeline {
-    pub fn start(store: Store, writer: Box<dyn Writer>, config: watch::Receiver<Arc<Config>>) -> Result<Arc<Self>> {
+    pub fn start(
+        store: Store,
+        writer: Box<dyn Writer>,
+        config: watch::Receiver<Arc<Config>>,
+    ) -> Result<Arc<Self>> {
         let signals = Arc::new(Signals {
             gate: watch::Sender::new(writer.lack_of_room()?.map_or(Gate::Open, Gate::Full)),
             scheduled: Notify::new(),
             inbox: Notify::new(),
-            inbox_read_through_ms: AtomicI64::new(if store.shared().is_some() { 0 } else { i64::MAX }),
+            inbox_read_through_ms: AtomicI64::new(if store.shared().is_some() {
+                0
+            } else {
+                i64::MAX
+            }),
             asks: Arc::default(),
             last_seq: AtomicU64::new(0),
             outbox: watch::Sender::new(()),
@@ -138,10 +146,20 @@ impl Pipeline {
 
         let store_limit_bytes = config.borrow().limits.store.0;
         let dedup_window = config.borrow().retention.dedup.0;
-        let sequencer = Sequencer::new(store.clone(), config, signals.clone(), commit_number, opening_seq);
-        thread::Builder::new().name("andon-sequencer".into()).spawn(move || sequencer.run(&inbox, &cuts))?;
+        let sequencer = Sequencer::new(
+            store.clone(),
+            config,
+            signals.clone(),
+            commit_number,
+            opening_seq,
+        );
+        thread::Builder::new()
+            .name("andon-sequencer".into())
+            .spawn(move || sequencer.run(&inbox, &cuts))?;
         let writer = writer::Scribe::new(writer, signals.clone(), messages.clone(), dedup_window);
-        thread::Builder::new().name("andon-writer".into()).spawn(move || writer.run(&to_write))?;
+        thread::Builder::new()
+            .name("andon-writer".into())
+            .spawn(move || writer.run(&to_write))?;
         let (shared, edits, reading_switches) = Default::default();
         Ok(Arc::new(Self {
             store,
@@ -171,9 +189,14 @@ impl Pipeline {
     }
 
     /// Starts a runner, which gets no jobs until it is subscribed.
-    pub fn runner(&self, name: Name, health: tokio::sync::mpsc::UnboundedSender<(Version, Health)>) -> Result<Runner> {
+    pub fn runner(
+        &self,
+        name: Name,
+        health: tokio::sync::mpsc::UnboundedSender<(Version, Health)>,
+    ) -> Result<Runner> {
         let (messages, plugin) = (self.messages.clone(), name.clone());
-        let report = Box::new(move |report| _ = messages.send(Message::Report(plugin.clone(), report)));
+        let report =
+            Box::new(move |report| _ = messages.send(Message::Report(plugin.clone(), report)));
         let (store, shared) = (self.store.clone(), self.shared.clone());
         let stalls = self.stalls().clone();
         let committed_seq = self.opening_seq.load(Relaxed);
@@ -198,21 +221,29 @@ impl Pipeline {
     ///
     /// [`Halted::start_over`]: crate::dispatch::Halted::start_over
     pub async fn renumber(&self, seq: Seq) -> Result<()> {
-        self.submit(Batch { renumber: Some(seq), ..Batch::default() }).await?;
+        self.submit(Batch {
+            renumber: Some(seq),
+            ..Batch::default()
+        })
+        .await?;
         self.opening_seq.store(seq, Relaxed);
         Ok(())
     }
 
     /// How many jobs there have been since the start, or since they were last renumbered.
     pub fn jobs_numbered(&self) -> u64 {
-        self.signals.last_seq.load(Relaxed).saturating_sub(self.opening_seq.load(Relaxed))
+        self.signals
+            .last_seq
+            .load(Relaxed)
+            .saturating_sub(self.opening_seq.load(Relaxed))
     }
 
     /// Why no new events are taken.
     pub fn intake_stopped(&self) -> Option<String> {
         let lapsed = || (!self.store.is_leased()).then(|| "the store does not answer".to_owned());
         let shut = self.signals.gate.borrow().reason().map(str::to_owned);
-        shut.or_else(lapsed).or_else(|| self.stalls().reason(DEDUP_STALL))
+        shut.or_else(lapsed)
+            .or_else(|| self.stalls().reason(DEDUP_STALL))
     }
 
     pub fn stalls(&self) -> &Stalls {

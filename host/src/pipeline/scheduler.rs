@@ -36,11 +36,16 @@ struct HeldTimers {
 
 impl HeldTimers {
     fn of(plugins: BTreeSet<Name>) -> Self {
-        Self { plugins, passed: DuePlace::START_OF_TIMED, since: Instant::now() }
+        Self {
+            plugins,
+            passed: DuePlace::START_OF_TIMED,
+            since: Instant::now(),
+        }
     }
 
     fn holds(&self, Scheduled { event, target }: &Scheduled) -> bool {
-        event.id == EventId::TIMER && matches!(target, Target::Plugin(plugin) if self.plugins.contains(plugin))
+        event.id == EventId::TIMER
+            && matches!(target, Target::Plugin(plugin) if self.plugins.contains(plugin))
     }
 }
 
@@ -61,7 +66,13 @@ impl Pipeline {
             if plugins != held.plugins || held.since.elapsed() > PASS_HELD_AGAIN_AFTER {
                 held = HeldTimers::of(plugins);
             }
-            if stall.check(self.schedule_once(until_ms, &mut held, &update_routes).await).is_none() {
+            if stall
+                .check(
+                    self.schedule_once(until_ms, &mut held, &update_routes)
+                        .await,
+                )
+                .is_none()
+            {
                 held.passed = DuePlace::START_OF_TIMED;
                 tokio::time::sleep(Duration::from_secs(1)).await;
             }
@@ -82,7 +93,9 @@ impl Pipeline {
         let due = self.store.blocking(read).await?;
         if due.is_empty() {
             let is_watchful = self.store.shared().is_some() || !held.plugins.is_empty();
-            return self.nap(until_ms, if is_watchful { SHORT_NAP } else { LONGEST_NAP }).await;
+            return self
+                .nap(until_ms, if is_watchful { SHORT_NAP } else { LONGEST_NAP })
+                .await;
         }
 
         let mut batch = Batch::default();
@@ -94,7 +107,11 @@ impl Pipeline {
                 recheck = Some(place.id);
             } else {
                 batch.changes.push(Change::Unschedule { id: place.id });
-                batch.arrivals.push(Arrival::from_inside(scheduled.event, Source::Schedule, scheduled.target));
+                batch.arrivals.push(Arrival::from_inside(
+                    scheduled.event,
+                    Source::Schedule,
+                    scheduled.target,
+                ));
             }
         }
         if !batch.arrivals.is_empty() {
@@ -111,12 +128,19 @@ impl Pipeline {
     /// Sleeps until the first event after `after_ms` is due, or a commit has scheduled something.
     async fn nap(&self, after_ms: i64, longest: Duration) -> Result<()> {
         let before_ms = now_ms() + longest.as_millis() as i64;
-        let next_ms = self.store.blocking(move |store| store.next_due_ms(after_ms, before_ms)).await?;
+        let next_ms = self
+            .store
+            .blocking(move |store| store.next_due_ms(after_ms, before_ms))
+            .await?;
         let nap = match next_ms {
             None => longest,
             // It is due, and waits only for the next reading of the inbox.
-            Some(due_ms) if due_ms <= now_ms() && due_ms > self.inbox_read_through_ms() => POLL_EVERY / 2,
-            Some(due_ms) => Duration::from_millis((due_ms - now_ms()).max(0).cast_unsigned()).min(longest),
+            Some(due_ms) if due_ms <= now_ms() && due_ms > self.inbox_read_through_ms() => {
+                POLL_EVERY / 2
+            }
+            Some(due_ms) => {
+                Duration::from_millis((due_ms - now_ms()).max(0).cast_unsigned()).min(longest)
+            }
         };
         let _ = tokio::time::timeout(nap, self.signals.scheduled.notified()).await;
         Ok(())
@@ -126,23 +150,40 @@ impl Pipeline {
     async fn recheck_alerts(&self) -> Result<()> {
         let plugins = self.signals.listeners.borrow().recheck.clone();
         for plugin in plugins {
-            let mut page = Page { after: 0, rows: PAGE_ROWS };
+            let mut page = Page {
+                after: 0,
+                rows: PAGE_ROWS,
+            };
             loop {
-                let filter = AlertFilter { plugin: Some(plugin.clone()), ..AlertFilter::default() };
-                let rows = self.store.blocking(move |store| store.alerts(&filter, page)).await?;
+                let filter = AlertFilter {
+                    plugin: Some(plugin.clone()),
+                    ..AlertFilter::default()
+                };
+                let rows = self
+                    .store
+                    .blocking(move |store| store.alerts(&filter, page))
+                    .await?;
                 let Some(last) = rows.last() else { break };
                 page.after = last.id;
-                let changes = rows.into_iter().filter(|row| !row.rechecking).flat_map(|AlertRow { alert, .. }| {
-                    let (event, target) = (Arc::new(alert.event(EventId::RECHECK)), Target::Plugin(plugin.clone()));
-                    [
-                        Change::Rechecking { alert_uid: alert.uid, pending: true },
-                        Change::Schedule {
-                            due_ms: Scheduled::AT_ONCE_MS,
-                            scheduled: Scheduled { event, target },
-                            timer: None,
-                        },
-                    ]
-                });
+                let changes = rows.into_iter().filter(|row| !row.rechecking).flat_map(
+                    |AlertRow { alert, .. }| {
+                        let (event, target) = (
+                            Arc::new(alert.event(EventId::RECHECK)),
+                            Target::Plugin(plugin.clone()),
+                        );
+                        [
+                            Change::Rechecking {
+                                alert_uid: alert.uid,
+                                pending: true,
+                            },
+                            Change::Schedule {
+                                due_ms: Scheduled::AT_ONCE_MS,
+                                scheduled: Scheduled { event, target },
+                                timer: None,
+                            },
+                        ]
+                    },
+                );
                 self.submit(Vec::from_iter(changes).into()).await?;
             }
         }
@@ -165,7 +206,11 @@ fn merge(undelayed: Vec<Row>, timed: Vec<Row>) -> Vec<Row> {
     let mut timed = VecDeque::from(timed);
     let mut line = Vec::new();
     while let (Some((_, emit)), Some((place, _))) = (undelayed.front(), timed.front()) {
-        let earlier = if emit.event.time_ms < place.due_ms { &mut undelayed } else { &mut timed };
+        let earlier = if emit.event.time_ms < place.due_ms {
+            &mut undelayed
+        } else {
+            &mut timed
+        };
         line.extend(earlier.pop_front());
     }
     line

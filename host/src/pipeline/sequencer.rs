@@ -9,7 +9,10 @@ use std::{
 use foldhash::HashMap;
 use tokio::sync::{oneshot, watch};
 
-use super::{DEDUP_STALL, Interest, Listeners, Message, Receipt, Signals, waiter::Update, writer::WriterCommand};
+use super::{
+    DEDUP_STALL, Interest, Listeners, Message, Receipt, Signals, waiter::Update,
+    writer::WriterCommand,
+};
 use crate::{
     config::Config,
     dispatch::{Outcome, Report, Runner},
@@ -94,7 +97,9 @@ impl Subscriber {
     }
 
     fn all_subscriptions(&self) -> impl Iterator<Item = &Subscription> {
-        self.subscriptions.iter().chain(&self.subscriptions_elsewhere)
+        self.subscriptions
+            .iter()
+            .chain(&self.subscriptions_elsewhere)
     }
 }
 
@@ -132,25 +137,41 @@ impl Sequencer {
     }
 
     /// A commit is cut as soon as the last one is written, if anyone is waiting for it.
-    pub(super) fn run(mut self, inbox: &mpsc::Receiver<Message>, writer: &mpsc::Sender<WriterCommand>) {
+    pub(super) fn run(
+        mut self,
+        inbox: &mpsc::Receiver<Message>,
+        writer: &mpsc::Sender<WriterCommand>,
+    ) {
         const MESSAGES_A_TURN: usize = 256;
         let (mut writing, mut last_cut, mut put_off) = (false, Instant::now(), None);
         loop {
-            let first = match self.pending.front().map(|next| next.deadline).or(put_off).filter(|_| !writing) {
+            let first = match self
+                .pending
+                .front()
+                .map(|next| next.deadline)
+                .or(put_off)
+                .filter(|_| !writing)
+            {
                 Some(deadline) => inbox.recv_timeout(deadline - Instant::now()).ok(),
                 None => inbox.recv().ok(),
             };
-            for message in first.into_iter().chain(inbox.try_iter().take(MESSAGES_A_TURN)) {
+            for message in first
+                .into_iter()
+                .chain(inbox.try_iter().take(MESSAGES_A_TURN))
+            {
                 match message {
                     Message::Batch(batch, reply) => self.admit(batch, reply),
                     Message::Report(name, report) => self.receive(&name, report),
-                    Message::Subscribe(name, runner, interest) => self.subscribe(name, runner, interest),
+                    Message::Subscribe(name, runner, interest) => {
+                        self.subscribe(name, runner, interest)
+                    }
                     Message::Written => writing = false,
                 }
             }
             self.give_jobs();
             let unawaited = self.pending.is_empty() && self.watchers.is_empty();
-            put_off = Some(last_cut + UNAWAITED_GAP).filter(|until| unawaited && *until > Instant::now());
+            put_off =
+                Some(last_cut + UNAWAITED_GAP).filter(|until| unawaited && *until > Instant::now());
             if !writing
                 && put_off.is_none()
                 && let Some(cut) = self.cut()
@@ -162,12 +183,25 @@ impl Sequencer {
     }
 
     pub(super) fn give_jobs(&mut self) {
-        for plugin in self.plugins.iter_mut().filter(|plugin| !plugin.to_give.is_empty()) {
+        for plugin in self
+            .plugins
+            .iter_mut()
+            .filter(|plugin| !plugin.to_give.is_empty())
+        {
             plugin.runner.give(std::mem::take(&mut plugin.to_give));
         }
     }
 
-    fn receive(&mut self, name: &str, Report { outcomes, waits, settled, stalled }: Report) {
+    fn receive(
+        &mut self,
+        name: &str,
+        Report {
+            outcomes,
+            waits,
+            settled,
+            stalled,
+        }: Report,
+    ) {
         if let Some(index) = self.find(name) {
             let plugin = &mut self.plugins[index];
             plugin.outcomes.extend(outcomes);
@@ -177,7 +211,10 @@ impl Sequencer {
     }
 
     fn subscribe(&mut self, name: Name, runner: Runner, interest: Interest) {
-        let index = *self.by_name.entry(name.clone()).or_insert(self.plugins.len());
+        let index = *self
+            .by_name
+            .entry(name.clone())
+            .or_insert(self.plugins.len());
         if index == self.plugins.len() {
             self.plugins.push(Subscriber::new(name, runner));
         }
@@ -186,25 +223,39 @@ impl Sequencer {
                 self.plugins[index].subscriptions = subscriptions;
                 self.undeclared.remove(&index);
             }
-            Interest::Elsewhere(subscriptions) => self.plugins[index].subscriptions_elsewhere = subscriptions,
+            Interest::Elsewhere(subscriptions) => {
+                self.plugins[index].subscriptions_elsewhere = subscriptions
+            }
             Interest::Undeclared(true) => _ = self.undeclared.insert(index),
             Interest::Undeclared(false) => _ = self.undeclared.remove(&index),
         }
         self.routes.clear();
 
-        let (system, recheck) = (self.subscribers(EventId::SYSTEM), self.subscribers(EventId::RECHECK));
+        let (system, recheck) = (
+            self.subscribers(EventId::SYSTEM),
+            self.subscribers(EventId::RECHECK),
+        );
         let all = self.plugins.iter().flat_map(Subscriber::all_subscriptions);
         let mut subscribers: BTreeMap<_, Vec<_>> = BTreeMap::new();
         for plugin in &self.plugins {
             for subscription in plugin.all_subscriptions() {
-                subscribers.entry(*subscription).or_default().push(plugin.name.clone());
+                subscribers
+                    .entry(*subscription)
+                    .or_default()
+                    .push(plugin.name.clone());
             }
         }
         let listeners = Listeners {
             subscribers,
-            broadcasts: all.filter(|wanted| wanted.module() == BROADCAST_MODULE).copied().collect(),
+            broadcasts: all
+                .filter(|wanted| wanted.module() == BROADCAST_MODULE)
+                .copied()
+                .collect(),
             system: !system.is_empty(),
-            recheck: recheck.iter().map(|plugin| self.plugins[*plugin].name.clone()).collect(),
+            recheck: recheck
+                .iter()
+                .map(|plugin| self.plugins[*plugin].name.clone())
+                .collect(),
         };
         if *self.signals.listeners.borrow() != listeners {
             self.signals.listeners.send_replace(listeners);
@@ -220,8 +271,15 @@ impl Sequencer {
         if self.routes.len() > 10_000 {
             self.routes.clear();
         }
-        let covers = |index: &usize| self.plugins[*index].all_subscriptions().any(|wanted| wanted.covers(id));
-        self.routes.entry(id).or_insert_with(|| (0..self.plugins.len()).filter(covers).collect()).clone()
+        let covers = |index: &usize| {
+            self.plugins[*index]
+                .all_subscriptions()
+                .any(|wanted| wanted.covers(id))
+        };
+        self.routes
+            .entry(id)
+            .or_insert_with(|| (0..self.plugins.len()).filter(covers).collect())
+            .clone()
     }
 
     pub(super) fn next_seq(&mut self) -> Seq {

@@ -47,7 +47,10 @@ pub(super) type Update = (usize, Went, Option<String>);
 
 pub enum Watch {
     /// The channel closes once every plugin has tried or has to wait. `plugins` is `None` for all.
-    Here { plugins: Option<Vec<Name>>, updates: mpsc::UnboundedSender<Update> },
+    Here {
+        plugins: Option<Vec<Name>>,
+        updates: mpsc::UnboundedSender<Update>,
+    },
     /// It goes into the inbox with the events.
     Elsewhere(Ask),
 }
@@ -90,7 +93,14 @@ impl Watch {
 
 impl Waiter {
     /// `uids` are those of the whole batch.
-    pub async fn results(self, Receipt { duplicates, mut results }: Receipt, uids: &[Name]) -> Vec<CallResult> {
+    pub async fn results(
+        self,
+        Receipt {
+            duplicates,
+            mut results,
+        }: Receipt,
+        uids: &[Name],
+    ) -> Vec<CallResult> {
         match self {
             Self::Here(mut updates) => {
                 let follow = async {
@@ -118,7 +128,10 @@ impl Asked {
             }
         };
         if timeout(WAIT_AT_MOST, gather).await.is_err() {
-            let (answered, reason) = (HashSet::from_iter(answered), "its host has not answered in time");
+            let (answered, reason) = (
+                HashSet::from_iter(answered),
+                "its host has not answered in time",
+            );
             let silent = uids.iter().filter(|uid| !answered.contains(*uid)).cloned();
             results.extend(silent.map(|uid| CallResult {
                 uid,
@@ -142,14 +155,24 @@ impl Drop for Asked {
 impl Pipeline {
     /// For a batch from outside. `plugins` is `None` for all.
     pub fn watch(&self, plugins: Option<Vec<Name>>) -> (Watch, Waiter) {
-        let Some(store) = self.store.shared() else { return Watch::here(plugins) };
+        let Some(store) = self.store.shared() else {
+            return Watch::here(plugins);
+        };
         let (asks, (sender, answers)) = (self.signals.asks.clone(), mpsc::unbounded_channel());
         let number = asks.last.fetch_add(1, Relaxed);
         asks.open.lock().insert(number, sender);
         asks.look.notify_one();
         (
-            Watch::Elsewhere(Ask { host: store.host, number, plugins }),
-            Waiter::Elsewhere(Asked { asks, number, answers }),
+            Watch::Elsewhere(Ask {
+                host: store.host,
+                number,
+                plugins,
+            }),
+            Waiter::Elsewhere(Asked {
+                asks,
+                number,
+                answers,
+            }),
         )
     }
 
@@ -162,13 +185,24 @@ impl Pipeline {
         uids: Vec<Name>,
     ) -> Result<()> {
         let results = waiter.results(receipt, &uids).await;
-        let answer = postcard::to_stdvec(&Answer { number: ask.number, uids, results })?;
-        self.submit(Batch::from(vec![Change::Answer { host: ask.host, answer }])).await.map(drop)
+        let answer = postcard::to_stdvec(&Answer {
+            number: ask.number,
+            uids,
+            results,
+        })?;
+        self.submit(Batch::from(vec![Change::Answer {
+            host: ask.host,
+            answer,
+        }]))
+        .await
+        .map(drop)
     }
 
     /// Brings the answers to this host's asks. Runs until it is dropped.
     pub async fn run_answers(&self) {
-        let (Some(store), asks) = (self.store.shared(), &self.signals.asks) else { return };
+        let (Some(store), asks) = (self.store.shared(), &self.signals.asks) else {
+            return;
+        };
         let mut stall = self.stalls().watch("answers to callers who wait");
         loop {
             while asks.open.lock().is_empty() {

@@ -42,7 +42,14 @@ impl Scribe {
         dedup_window: Duration,
     ) -> Self {
         let dedup_clock = DedupClock::new(dedup_window);
-        Self { writer, signals, sequencer, dedup_clock, next_tidy: Instant::now(), shut_at: Instant::now() }
+        Self {
+            writer,
+            signals,
+            sequencer,
+            dedup_clock,
+            next_tidy: Instant::now(),
+            shut_at: Instant::now(),
+        }
     }
 
     pub(super) fn run(mut self, commands: &mpsc::Receiver<WriterCommand>) {
@@ -73,13 +80,22 @@ impl Scribe {
         self.signals.last_seq.store(cut.commit.last_seq, Relaxed);
         let _ = self.sequencer.send(Message::Written);
         let changes = &cut.commit.changes;
-        if changes.iter().any(|change| matches!(change, Change::Schedule { .. })) {
+        if changes
+            .iter()
+            .any(|change| matches!(change, Change::Schedule { .. }))
+        {
             self.signals.scheduled.notify_one();
         }
-        if changes.iter().any(|change| matches!(change, Change::Relay { .. })) {
+        if changes
+            .iter()
+            .any(|change| matches!(change, Change::Relay { .. }))
+        {
             self.signals.outbox.send_replace(());
         }
-        if changes.iter().any(|change| matches!(change, Change::Answer { .. })) {
+        if changes
+            .iter()
+            .any(|change| matches!(change, Change::Answer { .. }))
+        {
             self.signals.asks.look.notify_one();
         }
         if !cut.commit.intakes.is_empty() {
@@ -90,21 +106,38 @@ impl Scribe {
 
     fn tidy(&mut self) {
         let all_queues_up = self.signals.intake_up.load(Relaxed);
-        let window_moves = self.dedup_clock.runs(&self.signals.gate.borrow(), all_queues_up, Instant::now());
-        let tidied = self.writer.tidy(window_moves).and_then(|more| Ok((more, self.writer.lack_of_room()?)));
-        self.next_tidy = Instant::now() + if matches!(tidied, Ok((true, _))) { Duration::ZERO } else { TIDY_EVERY };
-        self.set_gate(tidied.map_or_else(|error| failing(&error), |(_, lack)| lack.map_or(Gate::Open, Gate::Full)));
+        let window_moves =
+            self.dedup_clock
+                .runs(&self.signals.gate.borrow(), all_queues_up, Instant::now());
+        let tidied = self
+            .writer
+            .tidy(window_moves)
+            .and_then(|more| Ok((more, self.writer.lack_of_room()?)));
+        self.next_tidy = Instant::now()
+            + if matches!(tidied, Ok((true, _))) {
+                Duration::ZERO
+            } else {
+                TIDY_EVERY
+            };
+        self.set_gate(tidied.map_or_else(
+            |error| failing(&error),
+            |(_, lack)| lack.map_or(Gate::Open, Gate::Full),
+        ));
     }
 
     fn set_gate(&mut self, gate: Gate) {
         if gate != Gate::Open {
             self.shut_at = Instant::now();
         }
-        if *self.signals.gate.borrow() == gate || (gate == Gate::Open && self.shut_at.elapsed() < SHUT_AT_LEAST) {
+        if *self.signals.gate.borrow() == gate
+            || (gate == Gate::Open && self.shut_at.elapsed() < SHUT_AT_LEAST)
+        {
             return;
         }
         match gate.reason() {
-            Some(reason) => tracing::error!("{reason}; no new events are taken until that changes, and none is lost"),
+            Some(reason) => tracing::error!(
+                "{reason}; no new events are taken until that changes, and none is lost"
+            ),
             None => tracing::info!("the store takes events again; intake resumes"),
         }
         self.signals.gate.send_replace(gate);

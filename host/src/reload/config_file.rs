@@ -27,7 +27,12 @@ pub struct ConfigFile {
 impl ConfigFile {
     pub fn open(source: Source) -> Result<Self> {
         let bytes = source.read()?.unwrap_or_default();
-        Ok(Self { config: watch::Sender::new(Arc::new(source.parse(&bytes)?)), source, bytes, edited: None })
+        Ok(Self {
+            config: watch::Sender::new(Arc::new(source.parse(&bytes)?)),
+            source,
+            bytes,
+            edited: None,
+        })
     }
 
     pub fn current(&self) -> Arc<Config> {
@@ -41,8 +46,17 @@ impl ConfigFile {
     /// A file that has gone changes nothing. `stall` lasts for as long as the file says other than what serves.
     pub(super) fn refresh(&mut self, stall: &mut StallWatch) -> Arc<Config> {
         match self.source.read().ok().flatten() {
-            Some(bytes) if bytes != self.bytes => (self.bytes, self.edited) = (bytes, Some(Instant::now())),
-            Some(_) if self.edited.take_if(|edited| edited.elapsed() >= STABLE).is_some() => self.apply(stall),
+            Some(bytes) if bytes != self.bytes => {
+                (self.bytes, self.edited) = (bytes, Some(Instant::now()))
+            }
+            Some(_)
+                if self
+                    .edited
+                    .take_if(|edited| edited.elapsed() >= STABLE)
+                    .is_some() =>
+            {
+                self.apply(stall)
+            }
             _ => {}
         }
         self.current()
@@ -50,7 +64,11 @@ impl ConfigFile {
 
     fn apply(&self, stall: &mut StallWatch) {
         let path = self.source.path().display();
-        match self.source.parse(&self.bytes).map(|edited| self.current().with_live_changes(edited)) {
+        match self
+            .source
+            .parse(&self.bytes)
+            .map(|edited| self.current().with_live_changes(edited))
+        {
             Err(error) => stall.failed(&anyhow!("{error:#}; the old settings keep serving")),
             Ok((config, complete)) => {
                 self.config.send_replace(Arc::new(config));
@@ -58,7 +76,9 @@ impl ConfigFile {
                 if complete {
                     tracing::info!("{path} is applied");
                 } else {
-                    stall.failed(&anyhow!("{path} is applied as far as it can be; its other changes need a restart"));
+                    stall.failed(&anyhow!(
+                        "{path} is applied as far as it can be; its other changes need a restart"
+                    ));
                 }
             }
         }

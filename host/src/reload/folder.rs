@@ -71,7 +71,10 @@ pub struct Wanted {
 impl Wanted {
     /// The same plugin, from a file anywhere.
     pub fn with_file(self, path: &Path) -> Self {
-        Self { file: path.exists().then(|| identify(path.to_owned())), ..self }
+        Self {
+            file: path.exists().then(|| identify(path.to_owned())),
+            ..self
+        }
     }
 
     pub(super) fn version(&self) -> Option<Version> {
@@ -88,7 +91,10 @@ pub struct Folder {
 
 impl Folder {
     pub fn new(path: PathBuf) -> Self {
-        Self { path, files: BTreeMap::new() }
+        Self {
+            path,
+            files: BTreeMap::new(),
+        }
     }
 
     /// Blocks. A folder that does not exist is empty.
@@ -100,30 +106,47 @@ impl Folder {
         let mut before = std::mem::take(&mut self.files);
         let entries = entries.inspect_err(|_| self.files = std::mem::take(&mut before));
         for entry in entries.with_context(|| format!("cannot read {}", self.path.display()))? {
-            let Ok(name) = entry.file_name().into_string() else { continue };
+            let Ok(name) = entry.file_name().into_string() else {
+                continue;
+            };
             let is_plugin = name.ends_with(EXTENSION) && !name.starts_with('.');
-            let Some(file) = is_plugin.then(|| fs::metadata(entry.path()).ok()).flatten().filter(Metadata::is_file)
+            let Some(file) = is_plugin
+                .then(|| fs::metadata(entry.path()).ok())
+                .flatten()
+                .filter(Metadata::is_file)
             else {
                 continue;
             };
 
             let old = file.ctime() + YOUNG_SECONDS < now_ms() / 1000;
             let stamp = old.then(|| (file.ino(), file.size(), file.ctime(), file.ctime_nsec()));
-            let known = before.remove(&name).filter(|(known, wasm)| old && *known == stamp && wasm.is_ok());
-            self.files.insert(name, known.unwrap_or_else(|| (stamp, identify(entry.path()))));
+            let known = before
+                .remove(&name)
+                .filter(|(known, wasm)| old && *known == stamp && wasm.is_ok());
+            self.files.insert(
+                name,
+                known.unwrap_or_else(|| (stamp, identify(entry.path()))),
+            );
         }
         Ok(())
     }
 
     /// The names that files and the config give, with repeats.
     pub fn plugins(&self, config: &Config) -> impl Iterator<Item = Name> {
-        let stems = self.files.keys().filter_map(|name| name.strip_suffix(EXTENSION)).map(Name::from);
+        let stems = self
+            .files
+            .keys()
+            .filter_map(|name| name.strip_suffix(EXTENSION))
+            .map(Name::from);
         stems.chain(config.plugins.keys().cloned())
     }
 
     pub fn wanted(&self, name: &str, config: &Config) -> Wanted {
         let plugin = config.plugins.get(name).cloned().unwrap_or_default();
-        let file_name = plugin.file.clone().unwrap_or_else(|| format!("{name}{EXTENSION}"));
+        let file_name = plugin
+            .file
+            .clone()
+            .unwrap_or_else(|| format!("{name}{EXTENSION}"));
         let file = self.files.get(&file_name).map(|(_, wasm)| wasm.clone());
         Wanted {
             file_name,
@@ -136,7 +159,10 @@ impl Folder {
 }
 
 fn identify(path: PathBuf) -> Result<File, String> {
-    Ok(File { version: read(&path)?.version, path })
+    Ok(File {
+        version: read(&path)?.version,
+        path,
+    })
 }
 
 fn read(path: &Path) -> Result<Wasm, String> {
@@ -144,5 +170,8 @@ fn read(path: &Path) -> Result<Wasm, String> {
         return Err(format!("it is larger than {MAX_FILE}"));
     }
     let bytes = fs::read(path).map_err(|error| format!("it cannot be read: {error}"))?;
-    Ok(Wasm { version: Version::of(&bytes), bytes: bytes.into() })
+    Ok(Wasm {
+        version: Version::of(&bytes),
+        bytes: bytes.into(),
+    })
 }

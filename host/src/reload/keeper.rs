@@ -75,11 +75,26 @@ impl Keeper {
     ) -> Result<Slot> {
         let (reports, health) = mpsc::unbounded_channel();
         let (orders, inbox) = mpsc::unbounded_channel();
-        let (runner, view) = (pipeline.runner(name.clone(), reports)?, watch::Sender::new(View::default()));
-        let keeping = if matches!(past, Past::KeptEvents) { Keeping::All } else { Keeping::None };
-        let record = if let Past::Loaded(record) = past { Some(record) } else { None };
+        let (runner, view) = (
+            pipeline.runner(name.clone(), reports)?,
+            watch::Sender::new(View::default()),
+        );
+        let keeping = if matches!(past, Past::KeptEvents) {
+            Keeping::All
+        } else {
+            Keeping::None
+        };
+        let record = if let Past::Loaded(record) = past {
+            Some(record)
+        } else {
+            None
+        };
         if let Some(record) = &record {
-            pipeline.subscribe(name.clone(), runner.clone(), Interest::Own(record.subscriptions.clone()));
+            pipeline.subscribe(
+                name.clone(),
+                runner.clone(),
+                Interest::Own(record.subscriptions.clone()),
+            );
         }
         let slot = Slot {
             wanted: watch::Sender::new(wanted),
@@ -117,7 +132,8 @@ impl Keeper {
         mut orders: mpsc::UnboundedReceiver<OrderWithReply>,
         mut elsewhere: watch::Receiver<Option<PluginRecord>>,
     ) {
-        let (mut loading, mut switches) = (Box::pin(self.load().run().fuse()), self.pipeline.switches());
+        let (mut loading, mut switches) =
+            (Box::pin(self.load().run().fuse()), self.pipeline.switches());
         loop {
             let result = tokio::select! {
                 biased;
@@ -178,17 +194,28 @@ impl Keeper {
     pub(super) async fn adopt(&mut self, loaded: Loaded, wary: bool) -> Result<()> {
         let file = self.wanted.borrow().file_name.clone();
         let (file, plugin) = (Printable(&file), self.name.clone());
-        let (plugin, before) = (plugin.as_str(), self.serving.as_ref().map(|plugin| plugin.grants.code.version));
+        let (plugin, before) = (
+            plugin.as_str(),
+            self.serving
+                .as_ref()
+                .map(|plugin| plugin.grants.code.version),
+        );
         let (serving, error) = match loaded {
             Loaded::File(loaded, wasm) => {
                 let record = successor(self.record.as_ref(), &loaded, wary);
-                let new = self.record.as_ref().is_none_or(|old| old.serving != wasm.version);
-                self.save(record, new.then_some(wasm), Batch::default()).await?;
+                let new = self
+                    .record
+                    .as_ref()
+                    .is_none_or(|old| old.serving != wasm.version);
+                self.save(record, new.then_some(wasm), Batch::default())
+                    .await?;
                 (Some(loaded), None)
             }
             Loaded::Refused(error, last_good) => {
                 let next = match &last_good {
-                    Some(last_good) => format!("version {} keeps serving", last_good.grants.code.version),
+                    Some(last_good) => {
+                        format!("version {} keeps serving", last_good.grants.code.version)
+                    }
                     None if self.record.is_none() && self.wanted.borrow().is_configured => {
                         self.keeping = Keeping::All;
                         "every event is kept for it until it loads".to_owned()
@@ -204,27 +231,52 @@ impl Keeper {
                 if self.record.as_ref().is_some_and(|record| !record.retired)
                     && self.view.borrow().status != Status::Missing
                 {
-                    tracing::warn!(plugin, "{file} is gone; its events wait until it returns or is retired");
+                    tracing::warn!(
+                        plugin,
+                        "{file} is gone; its events wait until it returns or is retired"
+                    );
                 }
                 (None, None)
             }
         };
         (self.serving, self.error) = (serving, error);
         self.publish().await;
-        if let Some(now) = self.serving.as_ref().filter(|now| Some(now.grants.code.version) != before) {
-            tracing::info!(plugin, "loaded version {} ({})", now.grants.code.version, Printable(&now.label));
+        if let Some(now) = self
+            .serving
+            .as_ref()
+            .filter(|now| Some(now.grants.code.version) != before)
+        {
+            tracing::info!(
+                plugin,
+                "loaded version {} ({})",
+                now.grants.code.version,
+                Printable(&now.label)
+            );
         }
         Ok(())
     }
 
     async fn learn(&mut self, version: Version, health: Health) -> Result<()> {
-        let Some(mut record) = self.record.clone().filter(|record| record.serving == version) else { return Ok(()) };
+        let Some(mut record) = self
+            .record
+            .clone()
+            .filter(|record| record.serving == version)
+        else {
+            return Ok(());
+        };
         let (plugin, open) = (self.name.as_str(), health == Health::BreakerOpen);
-        match (std::mem::replace(&mut self.breaker_open, open), health, record.standing) {
+        match (
+            std::mem::replace(&mut self.breaker_open, open),
+            health,
+            record.standing,
+        ) {
             (_, Health::Condemned, Standing::Probation) => return self.roll_back_condemned().await,
             (_, Health::Runaway, _) => return self.hold_as_runaway(version).await,
             (false, Health::BreakerOpen, _) => {
-                tracing::error!(plugin, "its events keep failing, so the breaker is open; they wait while it is probed")
+                tracing::error!(
+                    plugin,
+                    "its events keep failing, so the breaker is open; they wait while it is probed"
+                )
             }
             (true, Health::Healthy, _) => tracing::info!(plugin, "the breaker is closed"),
             _ => {}
@@ -240,10 +292,19 @@ impl Keeper {
     }
 
     /// Commits the record, if it has changed, together with `batch`.
-    pub(super) async fn save(&mut self, record: PluginRecord, wasm: Option<Wasm>, mut batch: Batch) -> Result<()> {
+    pub(super) async fn save(
+        &mut self,
+        record: PluginRecord,
+        wasm: Option<Wasm>,
+        mut batch: Batch,
+    ) -> Result<()> {
         if self.record.as_ref() != Some(&record) || self.record_is_borrowed {
             let wasm = wasm.map(|wasm| (wasm.version, wasm.bytes));
-            batch.changes.push(Change::SavePlugin { name: self.name.clone(), record: Box::new(record.clone()), wasm });
+            batch.changes.push(Change::SavePlugin {
+                name: self.name.clone(),
+                record: Box::new(record.clone()),
+                wasm,
+            });
             self.pipeline.submit(batch).await?;
             self.record = Some(record);
             self.record_is_borrowed = false;
@@ -253,25 +314,43 @@ impl Keeper {
 
     /// Brings the runner, the routes and the view into line with what is now so.
     pub(super) async fn publish(&mut self) {
-        let order = self.serving.as_ref().map(|plugin| plugin.policy.order).or(self.order);
-        let reordered = std::mem::replace(&mut self.order, order).is_some_and(|before| Some(before) != order);
-        let _halted = if reordered { Some(self.runner.halt().await) } else { None };
+        let order = self
+            .serving
+            .as_ref()
+            .map(|plugin| plugin.policy.order)
+            .or(self.order);
+        let reordered =
+            std::mem::replace(&mut self.order, order).is_some_and(|before| Some(before) != order);
+        let _halted = if reordered {
+            Some(self.runner.halt().await)
+        } else {
+            None
+        };
 
-        let mut view = View { error: self.error.clone(), order: order.unwrap_or_default(), ..View::default() };
+        let mut view = View {
+            error: self.error.clone(),
+            order: order.unwrap_or_default(),
+            ..View::default()
+        };
         view.label = self.serving.as_ref().map(|plugin| plugin.label.clone());
         view.limits = self.serving.as_ref().map(|plugin| CallLimits {
             timeout_ms: plugin.grants.config.timeout.ms(),
             memory_bytes: plugin.grants.config.memory.0,
             concurrency: plugin.policy.concurrency,
         });
-        view.status = if self.error.is_some() { Status::Refused } else { Status::Missing };
+        view.status = if self.error.is_some() {
+            Status::Refused
+        } else {
+            Status::Missing
+        };
         if let Some(record) = &self.record {
             let switches = self.pipeline.switches().borrow().clone();
             let is_runaway = switches.hold_as_runaway(&self.name, record.serving);
             let paused = is_runaway || switches.pause(&self.name);
             let retired = record.retired;
-            view.rolled_back =
-                record.rolled_back.is_some_and(|version| self.wanted.borrow().version() == Some(version));
+            view.rolled_back = record
+                .rolled_back
+                .is_some_and(|version| self.wanted.borrow().version() == Some(version));
             let plugin = self.serving.clone().filter(|_| !retired);
             view.status = match plugin {
                 _ if retired => Status::Retired,
@@ -281,10 +360,18 @@ impl Keeper {
                 Some(_) if self.breaker_open => Status::BreakerOpen,
                 Some(_) => Status::Serving,
             };
-            (view.version, view.previous, view.subscriptions) =
-                (Some(record.serving), record.previous, record.subscriptions.clone());
+            (view.version, view.previous, view.subscriptions) = (
+                Some(record.serving),
+                record.previous,
+                record.subscriptions.clone(),
+            );
             // The runner first, so that no event for a new subscription meets the old version.
-            self.runner.serve(Duty { plugin, paused, retired, probation: record.standing == Standing::Probation });
+            self.runner.serve(Duty {
+                plugin,
+                paused,
+                retired,
+                probation: record.standing == Standing::Probation,
+            });
             self.pipeline.subscribe(
                 self.name.clone(),
                 self.runner.clone(),
@@ -297,8 +384,15 @@ impl Keeper {
             if retired {
                 view.status = Status::Retired;
             }
-            self.runner.serve(Duty { retired, ..Duty::default() });
-            self.pipeline.subscribe(self.name.clone(), self.runner.clone(), Interest::Undeclared(keeps_all));
+            self.runner.serve(Duty {
+                retired,
+                ..Duty::default()
+            });
+            self.pipeline.subscribe(
+                self.name.clone(),
+                self.runner.clone(),
+                Interest::Undeclared(keeps_all),
+            );
         }
         self.view.send_replace(view);
     }
@@ -310,11 +404,20 @@ fn successor(old: Option<&PluginRecord>, plugin: &Plugin, wary: bool) -> PluginR
     let (standing, previous) = match old.map(|old| (old, old.standing)) {
         None => (Standing::Unproven, None),
         Some((old, standing)) if old.serving == serving => (standing, old.previous),
-        Some((old, Standing::Probation)) if old.previous == Some(serving) => (Standing::Healthy, None),
+        Some((old, Standing::Probation)) if old.previous == Some(serving) => {
+            (Standing::Healthy, None)
+        }
         Some((old, Standing::Probation)) if wary => (Standing::Probation, old.previous),
         Some((old, Standing::Healthy)) if wary => (Standing::Probation, Some(old.serving)),
         Some((old, _)) => (Standing::Unproven, Some(old.serving)),
     };
     let subscriptions = plugin.subscriptions.clone();
-    PluginRecord { serving, standing, previous, rolled_back: None, subscriptions, retired: false }
+    PluginRecord {
+        serving,
+        standing,
+        previous,
+        rolled_back: None,
+        subscriptions,
+        retired: false,
+    }
 }

@@ -35,7 +35,9 @@ pub(super) struct Load {
 
 impl Load {
     pub(super) async fn run(self) -> Loaded {
-        let Some(file) = self.wanted.file.clone() else { return Loaded::Missing };
+        let Some(file) = self.wanted.file.clone() else {
+            return Loaded::Missing;
+        };
         let error = match self.file(file).await {
             Ok(loaded) => return loaded,
             Err(error) => format!("{error:#}"),
@@ -59,7 +61,14 @@ impl Load {
     }
 
     pub(super) async fn stored(&self, version: Version) -> Result<Arc<Plugin>> {
-        self.plugin(Wasm { version, bytes: self.store.blocking(move |store| store.wasm(version)).await? }).await
+        self.plugin(Wasm {
+            version,
+            bytes: self
+                .store
+                .blocking(move |store| store.wasm(version))
+                .await?,
+        })
+        .await
     }
 
     async fn plugin(&self, wasm: Wasm) -> Result<Arc<Plugin>> {
@@ -67,24 +76,54 @@ impl Load {
             Some(code) if code.version == wasm.version => code.clone(),
             _ => compile(self.sandbox.clone(), wasm).await?,
         };
-        describe(self.name.clone(), self.wanted.clone(), self.account.clone(), code).await.map(Arc::new)
+        describe(
+            self.name.clone(),
+            self.wanted.clone(),
+            self.account.clone(),
+            code,
+        )
+        .await
+        .map(Arc::new)
     }
 }
 
 /// Loads a plugin's file with no host around it.
 pub async fn load_file(name: Name, wanted: Wanted, sandbox: Arc<Sandbox>) -> Result<Plugin> {
-    let wasm = wanted.file.clone().context("there is no such file")?.map_err(|error| anyhow!(error))?.read().await?;
-    describe(name, wanted, sandbox.account(), compile(sandbox, wasm).await?).await
+    let wasm = wanted
+        .file
+        .clone()
+        .context("there is no such file")?
+        .map_err(|error| anyhow!(error))?
+        .read()
+        .await?;
+    describe(
+        name,
+        wanted,
+        sandbox.account(),
+        compile(sandbox, wasm).await?,
+    )
+    .await
 }
 
 async fn compile(sandbox: Arc<Sandbox>, wasm: Wasm) -> Result<Code> {
     let turn = sandbox.turn_to_compile(wasm.bytes.len()).await;
     let compile = move || (sandbox.compile(&wasm.bytes, wasm.version), turn).0;
-    spawn_blocking(compile).await.context("the compiler failed on it")?
+    spawn_blocking(compile)
+        .await
+        .context("the compiler failed on it")?
 }
 
 /// `describe` may spin, so it does not run on the host's own threads.
 async fn describe(name: Name, wanted: Wanted, account: Arc<Account>, code: Code) -> Result<Plugin> {
     let runtime = tokio::runtime::Handle::current();
-    spawn_blocking(move || runtime.block_on(Plugin::load(name, code, wanted.config, wanted.envelope, account))).await?
+    spawn_blocking(move || {
+        runtime.block_on(Plugin::load(
+            name,
+            code,
+            wanted.config,
+            wanted.envelope,
+            account,
+        ))
+    })
+    .await?
 }

@@ -129,7 +129,11 @@ impl Plugins {
             pipeline,
             sandbox: Arc::new(sandbox),
             slots: Mutex::default(),
-            scan: Scan { folder: Folder::new(config.plugins_dir.clone()), config }.into(),
+            scan: Scan {
+                folder: Folder::new(config.plugins_dir.clone()),
+                config,
+            }
+            .into(),
             followed_stamp: AtomicI64::new(0),
         })
     }
@@ -141,8 +145,15 @@ impl Plugins {
         self.start_remembered().await?;
         self.rescan(config.clone()).await?;
         self.read_other_hosts().await?;
-        for name in config.plugins.keys().filter(|name| !self.slots.lock().contains_key(*name)) {
-            tracing::warn!("[plugins.{name}] has no file in {} yet", config.plugins_dir.display());
+        for name in config
+            .plugins
+            .keys()
+            .filter(|name| !self.slots.lock().contains_key(*name))
+        {
+            tracing::warn!(
+                "[plugins.{name}] has no file in {} yet",
+                config.plugins_dir.display()
+            );
         }
 
         let plugins = self.clone();
@@ -153,19 +164,28 @@ impl Plugins {
             loop {
                 prompt.next().await;
                 // While the store is down the folder is still followed, and the gate reports the store.
-                let _ = tokio::time::timeout(Duration::from_secs(1), plugins.read_other_hosts()).await;
+                let _ =
+                    tokio::time::timeout(Duration::from_secs(1), plugins.read_other_hosts()).await;
                 stall.check(plugins.rescan(config_file.refresh(&mut config_stall)).await);
                 if pruned.elapsed() > PRUNE_CACHE_EVERY {
                     let views = plugins.views().into_values();
-                    plugins
-                        .sandbox
-                        .retain_cached(&views.flat_map(|view| [view.version, view.previous]).flatten().collect());
+                    plugins.sandbox.retain_cached(
+                        &views
+                            .flat_map(|view| [view.version, view.previous])
+                            .flatten()
+                            .collect(),
+                    );
                     pruned = Instant::now();
                 }
             }
         });
 
-        let views: Vec<_> = self.slots.lock().values().map(|slot| slot.view.clone()).collect();
+        let views: Vec<_> = self
+            .slots
+            .lock()
+            .values()
+            .map(|slot| slot.view.clone())
+            .collect();
         for mut view in views {
             let _ = view.wait_for(|view| view.status != Status::Loading).await;
         }
@@ -174,11 +194,18 @@ impl Plugins {
 
     /// Starts a keeper for each plugin that the store has a record of, or has kept events for.
     async fn start_remembered(&self) -> Result<()> {
-        let (mut records, counts) =
-            self.pipeline.store.blocking(|store| Ok((store.plugins()?, store.counts()?))).await?;
+        let (mut records, counts) = self
+            .pipeline
+            .store
+            .blocking(|store| Ok((store.plugins()?, store.counts()?)))
+            .await?;
         let mut scan = self.scan.lock().await;
         tokio::task::block_in_place(|| scan.folder.scan())?;
-        let names: BTreeSet<Name> = records.keys().chain(counts.plugins_with(Count::Waiting)).cloned().collect();
+        let names: BTreeSet<Name> = records
+            .keys()
+            .chain(counts.plugins_with(Count::Waiting))
+            .cloned()
+            .collect();
         for name in names {
             let past = records.remove(&name).map_or(Past::KeptEvents, Past::Loaded);
             self.start_keeper(&scan, &name, past)?;
@@ -188,8 +215,17 @@ impl Plugins {
 
     fn start_keeper(&self, scan: &Scan, name: &Name, past: Past) -> Result<()> {
         let wanted = scan.folder.wanted(name, &scan.config);
-        let slot = Keeper::spawn(name.clone(), wanted, past, self.pipeline.clone(), self.sandbox.clone());
-        self.slots.lock().insert(name.clone(), slot.with_context(|| format!("plugin {name}"))?);
+        let slot = Keeper::spawn(
+            name.clone(),
+            wanted,
+            past,
+            self.pipeline.clone(),
+            self.sandbox.clone(),
+        );
+        self.slots.lock().insert(
+            name.clone(),
+            slot.with_context(|| format!("plugin {name}"))?,
+        );
         Ok(())
     }
 
@@ -211,7 +247,12 @@ impl Plugins {
             let has_no_past = slot.elsewhere.borrow().is_none()
                 && matches!(
                     *slot.view.borrow(),
-                    View { status: Status::Missing, version: None, has_kept_events: false, .. }
+                    View {
+                        status: Status::Missing,
+                        version: None,
+                        has_kept_events: false,
+                        ..
+                    }
                 );
             if has_no_past && wanted.file.is_none() && slot.wanted.borrow().file.is_none() {
                 slots.remove(&name);
@@ -227,7 +268,9 @@ impl Plugins {
     /// A host saves a version before it serves it. So if this is called between reading an event from a shared store
     /// and routing it, no plugin misses an event that was sent after it had loaded on some host.
     pub async fn follow_other_hosts(&self) -> Result<()> {
-        let Some(store) = self.pipeline.store.shared() else { return Ok(()) };
+        let Some(store) = self.pipeline.store.shared() else {
+            return Ok(());
+        };
         if store.plugins_stamp().await? != self.followed_stamp.load(Relaxed) {
             self.read_other_hosts().await?;
         }
@@ -235,11 +278,20 @@ impl Plugins {
     }
 
     async fn read_other_hosts(&self) -> Result<()> {
-        let Some(store) = self.pipeline.store.shared() else { return Ok(()) };
+        let Some(store) = self.pipeline.store.shared() else {
+            return Ok(());
+        };
         // Locked before reading, so that an older reading is never applied after a newer one.
         let scan = self.scan.lock().await;
         let stamp = store.plugins_stamp().await?;
-        for (name, ServicePlugin { newest, subscriptions_elsewhere }) in store.service_plugins().await? {
+        for (
+            name,
+            ServicePlugin {
+                newest,
+                subscriptions_elsewhere,
+            },
+        ) in store.service_plugins().await?
+        {
             if !self.exists(&name) {
                 self.start_keeper(&scan, &name, Past::Loaded(newest.clone()))?;
             }
@@ -249,10 +301,16 @@ impl Plugins {
                 slot.elsewhere.send_replace(Some(newest));
             }
             if slot.subscriptions_elsewhere != subscriptions_elsewhere {
-                slot.subscriptions_elsewhere.clone_from(&subscriptions_elsewhere);
+                slot.subscriptions_elsewhere
+                    .clone_from(&subscriptions_elsewhere);
                 // The runner first, so that it knows why such events come.
-                slot.runner.expect_elsewhere(subscriptions_elsewhere.clone());
-                self.pipeline.subscribe(name, slot.runner.clone(), Interest::Elsewhere(subscriptions_elsewhere));
+                slot.runner
+                    .expect_elsewhere(subscriptions_elsewhere.clone());
+                self.pipeline.subscribe(
+                    name,
+                    slot.runner.clone(),
+                    Interest::Elsewhere(subscriptions_elsewhere),
+                );
             }
         }
         self.followed_stamp.store(stamp, Relaxed);
@@ -260,11 +318,19 @@ impl Plugins {
     }
 
     pub fn views(&self) -> BTreeMap<Name, View> {
-        self.slots.lock().iter().map(|(name, slot)| (name.clone(), slot.view.borrow().clone())).collect()
+        self.slots
+            .lock()
+            .iter()
+            .map(|(name, slot)| (name.clone(), slot.view.borrow().clone()))
+            .collect()
     }
 
     pub fn stats(&self) -> BTreeMap<Name, Stats> {
-        self.slots.lock().iter().map(|(name, slot)| (name.clone(), slot.runner.stats())).collect()
+        self.slots
+            .lock()
+            .iter()
+            .map(|(name, slot)| (name.clone(), slot.runner.stats()))
+            .collect()
     }
 
     pub fn exists(&self, name: &str) -> bool {
@@ -279,7 +345,8 @@ impl Plugins {
         } else {
             drop(reply);
         }
-        done.await.with_context(|| format!("there is no plugin named {name}"))?
+        done.await
+            .with_context(|| format!("there is no plugin named {name}"))?
     }
 
     /// Stops every plugin, and lets no new one start, until the guards are dropped.
@@ -290,8 +357,13 @@ impl Plugins {
 
     /// Stops the plugins that `chosen` picks, until the guards are dropped.
     pub async fn halt(&self, chosen: impl Fn(&Name) -> bool) -> Vec<Halted> {
-        let runners: Vec<_> =
-            self.slots.lock().iter().filter(|(name, _)| chosen(name)).map(|(_, slot)| slot.runner.clone()).collect();
+        let runners: Vec<_> = self
+            .slots
+            .lock()
+            .iter()
+            .filter(|(name, _)| chosen(name))
+            .map(|(_, slot)| slot.runner.clone())
+            .collect();
         futures_util::future::join_all(runners.iter().map(Runner::halt)).await
     }
 }

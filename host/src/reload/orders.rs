@@ -7,7 +7,10 @@ use super::keeper::{Keeper, Keeping};
 use crate::{
     event::now_ms,
     pipeline::Batch,
-    store::{Change, Count, Deed, Job, PluginRecord, Progress, Record, Seq, Standing, Step, Store, Switch, Version},
+    store::{
+        Change, Count, Deed, Job, PluginRecord, Progress, Record, Seq, Standing, Step, Store,
+        Switch, Version,
+    },
 };
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -32,7 +35,11 @@ impl Keeper {
         let name = self.name.clone();
         if order == PluginOrder::Retire {
             let wanted = self.wanted.borrow();
-            ensure!(wanted.file.is_none(), "{} is still in the plugins folder: remove it first", wanted.file_name);
+            ensure!(
+                wanted.file.is_none(),
+                "{} is still in the plugins folder: remove it first",
+                wanted.file_name
+            );
         }
         if order == PluginOrder::Retire && self.record.is_none() && self.keeping != Keeping::None {
             self.pipeline.submit(audited(deed)).await?;
@@ -40,7 +47,10 @@ impl Keeper {
             self.publish().await;
             return Ok(());
         }
-        let record = self.record.clone().with_context(|| format!("no version of {name} has ever loaded"))?;
+        let record = self
+            .record
+            .clone()
+            .with_context(|| format!("no version of {name} has ever loaded"))?;
         match order {
             PluginOrder::Pause | PluginOrder::Resume => {
                 if order == PluginOrder::Resume {
@@ -49,7 +59,13 @@ impl Keeper {
                         self.pipeline.switch(hold, false, None).await?;
                     }
                 }
-                self.pipeline.switch(Switch::Plugin(name), order == PluginOrder::Pause, Some(deed)).await?;
+                self.pipeline
+                    .switch(
+                        Switch::Plugin(name),
+                        order == PluginOrder::Pause,
+                        Some(deed),
+                    )
+                    .await?;
                 self.publish().await;
                 Ok(())
             }
@@ -58,15 +74,32 @@ impl Keeper {
                 self.adopt(self.load().run().await, true).await
             }
             PluginOrder::Accept => {
-                ensure!(record.rolled_back.is_some(), "no version of {name} is held back by a rollback");
-                self.save(PluginRecord { rolled_back: None, ..record }, None, audited(deed)).await?;
+                ensure!(
+                    record.rolled_back.is_some(),
+                    "no version of {name} is held back by a rollback"
+                );
+                self.save(
+                    PluginRecord {
+                        rolled_back: None,
+                        ..record
+                    },
+                    None,
+                    audited(deed),
+                )
+                .await?;
                 self.adopt(self.load().run().await, false).await
             }
             PluginOrder::Retire => {
                 let _halted = self.runner.halt().await;
-                let retired = PluginRecord { retired: true, subscriptions: Vec::new(), ..record };
+                let retired = PluginRecord {
+                    retired: true,
+                    subscriptions: Vec::new(),
+                    ..record
+                };
                 self.save(retired, None, audited(deed)).await?;
-                self.pipeline.switch(Switch::Plugin(name), false, None).await?;
+                self.pipeline
+                    .switch(Switch::Plugin(name), false, None)
+                    .await?;
                 self.publish().await;
                 Ok(())
             }
@@ -76,9 +109,21 @@ impl Keeper {
     /// The hold is stored, so it outlasts a restart and covers every host that serves this version.
     pub(super) async fn hold_as_runaway(&mut self, version: Version) -> Result<()> {
         let why = "its delayed emits or timers multiply without end";
-        tracing::error!(plugin = self.name.as_str(), "{why}, so it is held until it is replaced or resumed");
-        let hold = Switch::Runaway { plugin: self.name.clone(), version };
-        self.pipeline.switch(hold, true, Some(Deed::new("andon", why, "pause", &self.name))).await?;
+        tracing::error!(
+            plugin = self.name.as_str(),
+            "{why}, so it is held until it is replaced or resumed"
+        );
+        let hold = Switch::Runaway {
+            plugin: self.name.clone(),
+            version,
+        };
+        self.pipeline
+            .switch(
+                hold,
+                true,
+                Some(Deed::new("andon", why, "pause", &self.name)),
+            )
+            .await?;
         self.publish().await;
         Ok(())
     }
@@ -91,28 +136,60 @@ impl Keeper {
             record.serving
         );
         let why = format!("version {} failed every event", record.serving);
-        let result = self.roll_back(record.clone(), Deed::new("andon", &why, "rollback", &self.name)).await;
+        let result = self
+            .roll_back(
+                record.clone(),
+                Deed::new("andon", &why, "rollback", &self.name),
+            )
+            .await;
         if result.is_err() {
-            self.save(PluginRecord { standing: Standing::Unproven, ..record }, None, Batch::default()).await?;
+            self.save(
+                PluginRecord {
+                    standing: Standing::Unproven,
+                    ..record
+                },
+                None,
+                Batch::default(),
+            )
+            .await?;
             self.publish().await;
         }
         result.context("it cannot be rolled back, and keeps serving")
     }
 
     async fn roll_back(&mut self, record: PluginRecord, deed: Deed) -> Result<()> {
-        let previous = record.previous.with_context(|| format!("{} has no earlier version", self.name))?;
-        ensure!(self.serving.is_some(), "{} is not serving; put its file back first", self.name);
-        let restored =
-            self.load().stored(previous).await.with_context(|| format!("version {previous} does not load"))?;
+        let previous = record
+            .previous
+            .with_context(|| format!("{} has no earlier version", self.name))?;
+        ensure!(
+            self.serving.is_some(),
+            "{} is not serving; put its file back first",
+            self.name
+        );
+        let restored = self
+            .load()
+            .stored(previous)
+            .await
+            .with_context(|| format!("version {previous} does not load"))?;
 
         let pipeline = self.pipeline.clone();
         let _edits = pipeline.lock_edits().await?;
         let halted = self.runner.halt().await;
-        let (suspects, why) = (halted.suspects.clone(), format!("version {} was rolled back", record.serving));
-        let mut batch = pipeline.store.blocking(move |store| pardon(store, suspects, &why)).await?;
+        let (suspects, why) = (
+            halted.suspects.clone(),
+            format!("version {} was rolled back", record.serving),
+        );
+        let mut batch = pipeline
+            .store
+            .blocking(move |store| pardon(store, suspects, &why))
+            .await?;
         batch.changes.extend([
             Change::Audit(Box::new(deed)),
-            Change::Add { plugin: self.name.clone(), count: Count::Edits, n: 1 },
+            Change::Add {
+                plugin: self.name.clone(),
+                count: Count::Edits,
+                n: 1,
+            },
         ]);
         let record = PluginRecord {
             serving: previous,
@@ -138,15 +215,35 @@ fn pardon(store: &Store, suspects: Vec<Seq>, why: &str) -> Result<Batch> {
     let mut batch = Batch::default();
     for seq in suspects {
         if let Some(job) = store.waiting_job(seq)? {
-            batch.changes.push(Change::Postpone { job: Job { progress: Progress::default(), ..job } });
+            batch.changes.push(Change::Postpone {
+                job: Job {
+                    progress: Progress::default(),
+                    ..job
+                },
+            });
         }
         if let Some(letter) = store.dead_letter(seq)? {
-            let (Some(plugin), Some(event)) = (letter.plugin.clone(), letter.event().cloned()) else { continue };
-            let step = Step::Replayed { id: seq, by: "andon".to_owned(), why: why.to_owned(), corrected_as: None };
+            let (Some(plugin), Some(event)) = (letter.plugin.clone(), letter.event().cloned())
+            else {
+                continue;
+            };
+            let step = Step::Replayed {
+                id: seq,
+                by: "andon".to_owned(),
+                why: why.to_owned(),
+                corrected_as: None,
+            };
             batch.history.push(Record::new(&event, now_ms(), step));
             batch.changes.extend([
                 Change::Unbury { id: seq },
-                Change::Park { plugin, jobs: vec![Job { seq, event, progress: Progress::default() }] },
+                Change::Park {
+                    plugin,
+                    jobs: vec![Job {
+                        seq,
+                        event,
+                        progress: Progress::default(),
+                    }],
+                },
             ]);
         }
     }

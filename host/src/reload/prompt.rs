@@ -21,17 +21,27 @@ pub(super) struct Prompt {
 
 impl Prompt {
     pub(super) fn new(folder: PathBuf) -> Self {
-        Self { folder, changed: Arc::default(), inode: None, watcher: None }
+        Self {
+            folder,
+            changed: Arc::default(),
+            inode: None,
+            watcher: None,
+        }
     }
 
     pub(super) async fn next(&mut self) {
         let inode = fs::metadata(&self.folder).ok().map(|folder| folder.ino());
         if inode != self.inode {
             self.inode = inode;
-            self.watcher =
-                self.watch().inspect_err(|error| tracing::debug!("cannot watch the plugins folder: {error}")).ok();
+            self.watcher = self
+                .watch()
+                .inspect_err(|error| tracing::debug!("cannot watch the plugins folder: {error}"))
+                .ok();
         }
-        if tokio::time::timeout(TIMER, self.changed.notified()).await.is_ok() {
+        if tokio::time::timeout(TIMER, self.changed.notified())
+            .await
+            .is_ok()
+        {
             tokio::time::sleep(SETTLE).await;
         }
     }
@@ -39,7 +49,8 @@ impl Prompt {
     fn watch(&self) -> notify::Result<RecommendedWatcher> {
         let changed = self.changed.clone();
         // Not opens: our own reads would prompt us for ever.
-        let config = notify::Config::default().with_event_kinds(EventKindMask::CORE | EventKindMask::ACCESS_CLOSE);
+        let config = notify::Config::default()
+            .with_event_kinds(EventKindMask::CORE | EventKindMask::ACCESS_CLOSE);
         let mut watcher = RecommendedWatcher::new(move |_| changed.notify_one(), config)?;
         watcher.watch(&self.folder, RecursiveMode::NonRecursive)?;
         Ok(watcher)

@@ -23,11 +23,15 @@ impl Cache {
     pub(super) fn new(folder: PathBuf, engine: &Engine) -> Self {
         let mut hasher = Xxh3::new();
         engine.precompile_compatibility_hash().hash(&mut hasher);
-        Self { folder, engine_hash: hasher.finish() }
+        Self {
+            folder,
+            engine_hash: hasher.finish(),
+        }
     }
 
     fn path(&self, version: Version) -> PathBuf {
-        self.folder.join(format!("{version}-{:016x}", self.engine_hash))
+        self.folder
+            .join(format!("{version}-{:016x}", self.engine_hash))
     }
 
     pub(super) fn get(&self, version: Version) -> Option<Vec<u8>> {
@@ -46,7 +50,9 @@ impl Cache {
             Ok(())
         };
         if let Err(error) = write() {
-            tracing::warn!("cannot cache version {version}: {error:#}; it will be compiled again at the next start");
+            tracing::warn!(
+                "cannot cache version {version}: {error:#}; it will be compiled again at the next start"
+            );
         }
     }
 
@@ -54,7 +60,11 @@ impl Cache {
         let wanted: HashSet<_> = versions.iter().map(|version| self.path(*version)).collect();
         for file in fs::read_dir(&self.folder).into_iter().flatten().flatten() {
             // A young file may belong to a version that is still being loaded.
-            let age = file.metadata().and_then(|file| file.modified()).ok().and_then(|time| time.elapsed().ok());
+            let age = file
+                .metadata()
+                .and_then(|file| file.modified())
+                .ok()
+                .and_then(|time| time.elapsed().ok());
             if !wanted.contains(&file.path()) && age.is_none_or(|age| age.as_secs() > 60) {
                 let _ = fs::remove_file(file.path());
             }

@@ -57,7 +57,10 @@ impl Cache {
 
 impl Cells {
     pub fn new(store: Store, plugin: Name) -> Self {
-        Self { source: Some((store, plugin)), ..Self::default() }
+        Self {
+            source: Some((store, plugin)),
+            ..Self::default()
+        }
     }
 
     pub(super) fn get(&self, cell: &Cell) -> Result<Option<Bytes>> {
@@ -65,10 +68,18 @@ impl Cells {
         if let Some(entry) = cache.entries.get(cell) {
             return Ok(entry.value.clone());
         }
-        let Some((store, plugin)) = &self.source else { return Ok(None) };
+        let Some((store, plugin)) = &self.source else {
+            return Ok(None);
+        };
         let value = store.cell(plugin, cell)?;
         if cache.bytes <= CACHE_BYTES {
-            cache.insert(cell, Entry { value: value.clone(), outcome: 0 });
+            cache.insert(
+                cell,
+                Entry {
+                    value: value.clone(),
+                    outcome: 0,
+                },
+            );
         }
         Ok(value)
     }
@@ -77,7 +88,13 @@ impl Cells {
     pub fn apply(&self, writes: &[(Cell, Option<Bytes>)], outcome: u64) {
         let mut cache = self.cache.lock();
         for (cell, value) in writes {
-            cache.insert(cell, Entry { value: value.clone(), outcome });
+            cache.insert(
+                cell,
+                Entry {
+                    value: value.clone(),
+                    outcome,
+                },
+            );
         }
     }
 
@@ -88,9 +105,13 @@ impl Cells {
 
     /// Returns zero if the plugin's turn at `name` is taken, and else how long it is until the next.
     pub(super) fn take_turn(&self, name: &str, interval: Duration) -> Result<Duration, Stop> {
-        let Some((Store::Postgres(store), plugin)) = &self.source else { return self.paces.take_turn(name, interval) };
+        let Some((Store::Postgres(store), plugin)) = &self.source else {
+            return self.paces.take_turn(name, interval);
+        };
         let name = xxh3_64_with_seed(name.as_bytes(), xxh3_64(plugin.as_bytes()));
-        store.wait(store.book(name, interval, true)).map_err(|error| Stop::Host(format!("{error:#}")))
+        store
+            .wait(store.book(name, interval, true))
+            .map_err(|error| Stop::Host(format!("{error:#}")))
     }
 
     /// If the cache is too large, drops all but what outcomes after the `committed`th wrote.

@@ -18,8 +18,15 @@ const MAGIC: &[u8] = b"\0asm";
 const CORE_MODULE: &[u8] = b"\0asm\x01\0\0\0";
 const HANDLER: &str = "andon:plugin/handler@";
 const CONTRACT: &str = "0.1.";
-const PROVIDED: [&str; 7] =
-    ["andon:plugin/", "wasi:cli/", "wasi:clocks/", "wasi:filesystem/", "wasi:io/", "wasi:random/", "wasi:sockets/"];
+const PROVIDED: [&str; 7] = [
+    "andon:plugin/",
+    "wasi:cli/",
+    "wasi:clocks/",
+    "wasi:filesystem/",
+    "wasi:io/",
+    "wasi:random/",
+    "wasi:sockets/",
+];
 
 #[derive(Clone)]
 pub struct Code {
@@ -30,7 +37,11 @@ pub struct Code {
 impl Sandbox {
     /// Compiling takes much memory, so only a few files compile at once. Small ones never queue behind large ones.
     pub async fn turn_to_compile(&self, bytes: usize) -> Option<OwnedSemaphorePermit> {
-        self.compile_turns[usize::from(bytes > SMALL_BYTES)].clone().acquire_owned().await.ok()
+        self.compile_turns[usize::from(bytes > SMALL_BYTES)]
+            .clone()
+            .acquire_owned()
+            .await
+            .ok()
     }
 
     /// Blocks. Each compile has threads of its own.
@@ -39,7 +50,11 @@ impl Sandbox {
             // SAFETY: these bytes were compiled just now, or by `Cache`'s checksum are those that were.
             unsafe { Component::deserialize(&self.engine, code) }
         };
-        if let Some(component) = self.cache.as_ref().and_then(|cache| load(&cache.get(version)?).ok()) {
+        if let Some(component) = self
+            .cache
+            .as_ref()
+            .and_then(|cache| load(&cache.get(version)?).ok())
+        {
             return self.link(&component, version);
         }
         let patience = if wasm.len() > SMALL_BYTES { 10 } else { 0 };
@@ -70,7 +85,10 @@ impl Sandbox {
 
     fn link(&self, component: &Component, version: Version) -> Result<Code> {
         let shape = component.component_type();
-        match shape.exports(&self.engine).find_map(|(name, _)| name.strip_prefix(HANDLER)) {
+        match shape
+            .exports(&self.engine)
+            .find_map(|(name, _)| name.strip_prefix(HANDLER))
+        {
             None => bail!(
                 "it does not export andon:plugin/handler; in Rust, `handlers!` adds that export; in Python and JavaScript, `andon build` does"
             ),
@@ -103,7 +121,9 @@ fn as_component<'a>(engine: &Engine, wasm: &'a [u8]) -> Result<Cow<'a, [u8]>> {
     }
     // The encoder panics on a module that is cut short.
     Module::validate(engine, wasm).map_err(|error| unreadable(error.into()))?;
-    let wrapped = ComponentEncoder::default().module(wasm).and_then(|mut encoder| encoder.encode());
+    let wrapped = ComponentEncoder::default()
+        .module(wasm)
+        .and_then(|mut encoder| encoder.encode());
     wrapped.map(Cow::Owned).map_err(|error| {
         let chain = format!("{error:#}");
         let import = chain.split_once("failed to resolve import `").and_then(|(_, rest)| rest.split_once('`'));

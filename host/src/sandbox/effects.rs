@@ -53,8 +53,15 @@ pub struct Emit {
 impl Effects {
     /// With the events that its alerts may come to.
     pub fn undelayed_emits(&self) -> usize {
-        let alerts = self.acts.iter().filter(|act| matches!(act, Act::Raise(_) | Act::Clear { .. }));
-        self.emits.iter().filter(|emit| emit.due_ms.is_none()).count() + alerts.count()
+        let alerts = self
+            .acts
+            .iter()
+            .filter(|act| matches!(act, Act::Raise(_) | Act::Clear { .. }));
+        self.emits
+            .iter()
+            .filter(|emit| emit.due_ms.is_none())
+            .count()
+            + alerts.count()
     }
 
     pub(super) fn charge(&mut self, bytes: usize) -> Result<(), Stop> {

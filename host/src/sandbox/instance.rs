@@ -40,7 +40,12 @@ impl Instance {
         store.set_hostcall_fuel(MAX_CALL_BYTES);
         let ticked = meter.clone();
         store.epoch_deadline_callback(move |_| ticked.on_tick());
-        Box::new(Self { store, meter, exports: None, tenant })
+        Box::new(Self {
+            store,
+            meter,
+            exports: None,
+            tenant,
+        })
     }
 
     pub fn grants(&self) -> &Arc<Grants> {
@@ -68,22 +73,31 @@ impl Instance {
         self.exports.is_some() && self.grants().config.instance == InstanceUse::Reuse
     }
 
-    pub(super) async fn describe(grants: Arc<Grants>) -> Result<Result<wit::types::Manifest, Failure>> {
+    pub(super) async fn describe(
+        grants: Arc<Grants>,
+    ) -> Result<Result<wit::types::Manifest, Failure>> {
         let mut instance = Self::new(grants, Arc::default(), Name::default());
         let nothing = Arc::new(Event::new(EventId(0), Name::default(), None, String::new()));
-        let described =
-            instance.enter(nothing, async |exports, store| exports.andon_plugin_handler().call_describe(store).await);
+        let described = instance.enter(nothing, async |exports, store| {
+            exports.andon_plugin_handler().call_describe(store).await
+        });
         Ok(match described.await {
             (Ok(manifest), _) => Ok(manifest),
-            (Err(error), last_words) => Err(match judge(&error, &instance.grants().config, &last_words)? {
-                Verdict::Retry(failure) | Verdict::Reject(failure) => failure,
-                _ => Failure::new(Cause::Trap, error.to_string()),
-            }),
+            (Err(error), last_words) => Err(
+                match judge(&error, &instance.grants().config, &last_words)? {
+                    Verdict::Retry(failure) | Verdict::Reject(failure) => failure,
+                    _ => Failure::new(Cause::Trap, error.to_string()),
+                },
+            ),
         })
     }
 
     /// What it leaves open must then be ended: see [`Self::take_transactions`] and [`Cells::settle_alerts`].
-    pub async fn handle(self: Box<Self>, event: Arc<Event>, attempt: u32) -> (Box<Self>, Result<Verdict>) {
+    pub async fn handle(
+        self: Box<Self>,
+        event: Arc<Event>,
+        attempt: u32,
+    ) -> (Box<Self>, Result<Verdict>) {
         match self.data_of(&event) {
             Ok(Some(data)) => self.handle_with(event, data, attempt).await,
             stale => (self, stale.map(|_| Verdict::Cancelled)),
@@ -112,7 +126,10 @@ impl Instance {
             let argument = &argument;
             self.store.data_mut().trace = span.map(|span| span.context);
             let call = self.enter(event.clone(), async move |exports, store| {
-                exports.andon_plugin_handler().call_handle(store, argument).await
+                exports
+                    .andon_plugin_handler()
+                    .call_handle(store, argument)
+                    .await
             });
             let (result, last_words) = call.await;
             let guest = self.store.data_mut();
@@ -122,14 +139,20 @@ impl Instance {
                 Ok(Err(failure)) => Ok(failure.into()),
                 // What earlier calls leaked is not this event's fault.
                 Err(error) if reused && matches!(error.downcast_ref(), Some(Stop::OutOfMemory)) => {
-                    self = Self::new(guest.grants.clone(), guest.cells.clone(), event.tenant.clone());
+                    self = Self::new(
+                        guest.grants.clone(),
+                        guest.cells.clone(),
+                        event.tenant.clone(),
+                    );
                     continue;
                 }
                 Err(error) => judge(&error, &guest.grants.config, &last_words),
             };
             if let Some(span) = span {
                 let failure = match &verdict {
-                    Ok(Verdict::Retry(failure) | Verdict::Reject(failure)) => Some(failure.reason.as_str()),
+                    Ok(Verdict::Retry(failure) | Verdict::Reject(failure)) => {
+                        Some(failure.reason.as_str())
+                    }
                     _ => None,
                 };
                 span.end(&guest.grants.name, &event, attempt, failure);
@@ -142,7 +165,10 @@ impl Instance {
     fn data_of(&self, event: &Event) -> Result<Option<String>> {
         let guest = self.store.data();
         Ok(match event.id {
-            EventId::RECHECK => guest.cells.alert_named_by(event)?.map(|alert| alert.event(event.id).data),
+            EventId::RECHECK => guest
+                .cells
+                .alert_named_by(event)?
+                .map(|alert| alert.event(event.id).data),
             _ => (!guest.is_stale_timer(event)?).then(|| event.data.clone()),
         })
     }
@@ -153,7 +179,12 @@ impl Instance {
         event: Arc<Event>,
         call: impl AsyncFnOnce(&wit::Plugin, &mut Store<Guest>) -> wasmtime::Result<T>,
     ) -> (wasmtime::Result<T>, String) {
-        let Self { store, meter, exports, .. } = self;
+        let Self {
+            store,
+            meter,
+            exports,
+            ..
+        } = self;
         let guest = store.data_mut();
         guest.log.lock().begin(event.clone(), guest.trace);
         guest.event = Some(event);

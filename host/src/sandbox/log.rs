@@ -54,14 +54,19 @@ impl Log {
     pub(super) fn line(&mut self, level: Level, message: String) -> Result<(), Stop> {
         self.lines += 1;
         if self.lines > MAX_LINES {
-            return Err(Stop::Limit(format!("the call logged more than {MAX_LINES} lines")));
+            return Err(Stop::Limit(format!(
+                "the call logged more than {MAX_LINES} lines"
+            )));
         }
         let message = cut(message, MAX_LINE_BYTES);
         let (plugin, text) = (self.plugin.as_str(), Printable(&message));
         let uid = self.event.as_ref().map(|event| event.uid.as_str());
         let trace_id = self.trace.map(TraceParent::trace_id);
         if let Some(kept) = &mut self.kept {
-            kept.push((["debug", "info", "warn", "error"][level as usize], message.clone()));
+            kept.push((
+                ["debug", "info", "warn", "error"][level as usize],
+                message.clone(),
+            ));
         }
         match level {
             Level::Debug => tracing::debug!(plugin, uid, trace_id, "{text}"),
@@ -71,7 +76,9 @@ impl Log {
                 tracing::error!(plugin, uid, trace_id, "{text}");
                 let words = &mut self.last_words;
                 words.extend([if words.is_empty() { "" } else { "\n" }, &message]);
-                words.drain(..words.ceil_char_boundary(words.len().saturating_sub(MAX_LINE_BYTES + 8)));
+                words.drain(
+                    ..words.ceil_char_boundary(words.len().saturating_sub(MAX_LINE_BYTES + 8)),
+                );
             }
         }
         Ok(())
@@ -102,5 +109,9 @@ impl Log {
 
 /// Shortens text on a character boundary, and frees the rest.
 pub(super) fn cut(text: String, max_bytes: usize) -> String {
-    if text.len() <= max_bytes { text } else { format!("{}…", &text[..text.floor_char_boundary(max_bytes)]) }
+    if text.len() <= max_bytes {
+        text
+    } else {
+        format!("{}…", &text[..text.floor_char_boundary(max_bytes)])
+    }
 }

@@ -28,7 +28,10 @@ pub(super) struct Budget {
 
 impl Budget {
     pub(super) fn new(total_bytes: usize) -> Self {
-        Self { total_bytes, used_bytes: AtomicUsize::new(0) }
+        Self {
+            total_bytes,
+            used_bytes: AtomicUsize::new(0),
+        }
     }
 }
 
@@ -42,7 +45,11 @@ pub struct Account {
 
 impl Account {
     pub(super) fn new(budget: Arc<Budget>) -> Self {
-        Self { budget, used_bytes: AtomicUsize::new(0), overdrafts: Default::default() }
+        Self {
+            budget,
+            used_bytes: AtomicUsize::new(0),
+            overdrafts: Default::default(),
+        }
     }
 
     fn overdraft(&self, connections_held: usize) -> Arc<Mutex<()>> {
@@ -54,9 +61,13 @@ impl Account {
     }
 
     fn has_room_for(&self, bytes: usize) -> bool {
-        let Budget { total_bytes, used_bytes } = &*self.budget;
+        let Budget {
+            total_bytes,
+            used_bytes,
+        } = &*self.budget;
         let own = self.used_bytes.load(Relaxed) + bytes;
-        own <= FLOOR_BYTES || (own <= total_bytes / 2 && used_bytes.load(Relaxed) + bytes <= *total_bytes)
+        own <= FLOOR_BYTES
+            || (own <= total_bytes / 2 && used_bytes.load(Relaxed) + bytes <= *total_bytes)
     }
 
     /// Whether idle instances should make way for running ones.
@@ -78,7 +89,14 @@ pub(super) struct Memory {
 
 impl Memory {
     pub(super) fn new(account: Arc<Account>, meter: Arc<Meter>, limit_bytes: usize) -> Self {
-        Self { account, meter, limit_bytes, used_bytes: 0, connections_held: 0, overdraft: None }
+        Self {
+            account,
+            meter,
+            limit_bytes,
+            used_bytes: 0,
+            connections_held: 0,
+            overdraft: None,
+        }
     }
 
     /// Ends a call. Returns whether the instance is small enough to keep.
@@ -106,23 +124,41 @@ impl Memory {
 impl Drop for Memory {
     fn drop(&mut self) {
         self.account.used_bytes.fetch_sub(self.used_bytes, Relaxed);
-        self.account.budget.used_bytes.fetch_sub(self.used_bytes, Relaxed);
+        self.account
+            .budget
+            .used_bytes
+            .fetch_sub(self.used_bytes, Relaxed);
     }
 }
 
 #[async_trait::async_trait]
 impl ResourceLimiterAsync for Memory {
-    async fn memory_growing(&mut self, current: usize, desired: usize, _maximum: Option<usize>) -> Result<bool> {
+    async fn memory_growing(
+        &mut self,
+        current: usize,
+        desired: usize,
+        _maximum: Option<usize>,
+    ) -> Result<bool> {
         self.grow(desired - current).await
     }
 
     /// The system's refusal is no fault of the guest's, which would take it for its own limit.
     fn memory_grow_failed(&mut self, error: wasmtime::Error) -> Result<()> {
-        if error.is::<rustix::io::Errno>() { Err(error) } else { Ok(()) }
+        if error.is::<rustix::io::Errno>() {
+            Err(error)
+        } else {
+            Ok(())
+        }
     }
 
-    async fn table_growing(&mut self, current: usize, desired: usize, _maximum: Option<usize>) -> Result<bool> {
-        self.grow((desired - current).saturating_mul(size_of::<usize>())).await
+    async fn table_growing(
+        &mut self,
+        current: usize,
+        desired: usize,
+        _maximum: Option<usize>,
+    ) -> Result<bool> {
+        self.grow((desired - current).saturating_mul(size_of::<usize>()))
+            .await
     }
 
     fn instances(&self) -> usize {

@@ -95,7 +95,9 @@ impl Meter {
                 waiting_since = Some(Instant::now());
                 // An alarm that is set already can only be early, and is set again if it was.
                 alarm.take_if(|alarm| alarm.is_elapsed());
-                let alarm = alarm.get_or_insert_with(|| Box::pin(tokio::time::sleep(limit.saturating_sub(spent))));
+                let alarm = alarm.get_or_insert_with(|| {
+                    Box::pin(tokio::time::sleep(limit.saturating_sub(spent)))
+                });
                 if spent >= limit {
                     return Poll::Ready(Err(Stop::Timeout.into()));
                 }
@@ -112,6 +114,8 @@ impl Meter {
 /// A system call, so it is made only for a call that did not end at once.
 fn cpu_since_last_reading() -> Duration {
     thread_local!(static LAST: Cell<Duration> = const { Cell::new(Duration::ZERO) });
-    let now = clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default();
+    let now = clock_gettime(ClockId::ThreadCPUTime)
+        .try_into()
+        .unwrap_or_default();
     now - LAST.replace(now)
 }

@@ -101,19 +101,27 @@ pub struct Plugin {
 impl Sandbox {
     pub fn new(memory_bytes: usize, cache_folder: Option<PathBuf>) -> Result<Self> {
         let mut config = wasmtime::Config::new();
-        config.epoch_interruption(true).concurrency_support(false).native_unwind_info(false);
+        config
+            .epoch_interruption(true)
+            .concurrency_support(false)
+            .native_unwind_info(false);
         if getrlimit(Resource::As).current.is_some() {
             // Under `ulimit -v`, pay for bounds checks in place of 4 GiB of address space a memory.
-            config.memory_reservation(0).memory_reservation_for_growth(16 << 20).memory_guard_size(64 << 10);
+            config
+                .memory_reservation(0)
+                .memory_reservation_for_growth(16 << 20)
+                .memory_guard_size(64 << 10);
         }
         let engine = Engine::new(&config)?;
 
         let weak = engine.weak();
-        thread::Builder::new().name("andon-tick".into()).spawn(move || {
-            while weak.upgrade().inspect(Engine::increment_epoch).is_some() {
-                thread::sleep(TICK);
-            }
-        })?;
+        thread::Builder::new()
+            .name("andon-tick".into())
+            .spawn(move || {
+                while weak.upgrade().inspect(Engine::increment_epoch).is_some() {
+                    thread::sleep(TICK);
+                }
+            })?;
         let cache = cache_folder.map(|folder| Cache::new(folder, &engine));
         Ok(Self {
             linker: imports::linker(&engine)?,
@@ -144,23 +152,46 @@ impl Plugin {
         account: Arc<Account>,
     ) -> Result<Self> {
         let timeout = config.timeout.0;
-        let databases =
-            config.sql.iter().map(|(name, sql)| (name.clone(), sql::Pool::new(sql.clone(), timeout))).collect();
-        let redis = config
-            .redis
+        let databases = config
+            .sql
             .iter()
-            .map(|(name, (server, _))| Ok((name.clone(), imports::redis::Connection::new(server, timeout)?)));
+            .map(|(name, sql)| (name.clone(), sql::Pool::new(sql.clone(), timeout)))
+            .collect();
+        let redis = config.redis.iter().map(|(name, (server, _))| {
+            Ok((
+                name.clone(),
+                imports::redis::Connection::new(server, timeout)?,
+            ))
+        });
         let (redis, http) = (redis.collect::<Result<_>>()?, OnceLock::new());
-        let grants = Arc::new(Grants { name, code, config, envelope, account, http, databases, redis });
+        let grants = Arc::new(Grants {
+            name,
+            code,
+            config,
+            envelope,
+            account,
+            http,
+            databases,
+            redis,
+        });
         let manifest = match Instance::describe(grants.clone()).await? {
             Ok(manifest) => manifest,
             Err(failure) => bail!("it failed while describing itself: {}", failure.reason),
         };
-        let mut subscriptions: Vec<_> = manifest.subscriptions.into_iter().map(Subscription::from).collect();
+        let mut subscriptions: Vec<_> = manifest
+            .subscriptions
+            .into_iter()
+            .map(Subscription::from)
+            .collect();
         subscriptions.sort_unstable();
         subscriptions.dedup();
         let policy = grants.config.policy(&manifest.defaults)?;
-        Ok(Self { grants, label: log::cut(manifest.version, 100), subscriptions, policy })
+        Ok(Self {
+            grants,
+            label: log::cut(manifest.version, 100),
+            subscriptions,
+            policy,
+        })
     }
 }
 

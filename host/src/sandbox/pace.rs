@@ -22,7 +22,9 @@ impl Paces {
             turns.retain(|_, next| *next > now);
         }
         if turns.len() >= MAX_NAMES {
-            return Err(Stop::Limit(format!("the plugin paces more than {MAX_NAMES} names at once")));
+            return Err(Stop::Limit(format!(
+                "the plugin paces more than {MAX_NAMES} names at once"
+            )));
         }
         let next = turns.entry(xxh3_64(name.as_bytes())).or_insert(now);
         let wait = next.saturating_duration_since(now);

@@ -28,24 +28,43 @@ pub struct Pool {
 
 impl Pool {
     pub fn new(grants: Arc<Grants>, cells: Arc<Cells>) -> Self {
-        Self { grants, cells, idle: Default::default(), count: 0, swept: Instant::now() }
+        Self {
+            grants,
+            cells,
+            idle: Default::default(),
+            count: 0,
+            swept: Instant::now(),
+        }
     }
 
     pub fn take(&mut self, tenant: &Name) -> Box<Instance> {
-        let idle = self.idle.iter_mut().find_map(|idle| idle.get_mut(tenant)?.pop());
+        let idle = self
+            .idle
+            .iter_mut()
+            .find_map(|idle| idle.get_mut(tenant)?.pop());
         self.count -= usize::from(idle.is_some());
-        idle.unwrap_or_else(|| Instance::new(self.grants.clone(), self.cells.clone(), tenant.clone()))
+        idle.unwrap_or_else(|| {
+            Instance::new(self.grants.clone(), self.cells.clone(), tenant.clone())
+        })
     }
 
     pub fn put(&mut self, instance: Box<Instance>) {
-        let kept = (instance.is_reusable() && Arc::ptr_eq(instance.grants(), &self.grants)).then_some(instance);
+        let kept = (instance.is_reusable() && Arc::ptr_eq(instance.grants(), &self.grants))
+            .then_some(instance);
         // Others make way for the one just used, which is the likeliest to be needed next.
         while self.count >= MAX_IDLE || (self.count > 0 && self.grants.account.is_tight()) {
-            let evicted = self.idle.iter_mut().rev().find_map(|idle| idle.extract_if(|_, _| true).next());
+            let evicted = self
+                .idle
+                .iter_mut()
+                .rev()
+                .find_map(|idle| idle.extract_if(|_, _| true).next());
             self.count -= evicted.map_or(0, |(_, instances)| instances.len());
         }
         if let Some(instance) = kept {
-            self.idle[0].entry(instance.tenant().clone()).or_default().push(instance);
+            self.idle[0]
+                .entry(instance.tenant().clone())
+                .or_default()
+                .push(instance);
             self.count += 1;
         }
     }

@@ -26,7 +26,9 @@ pub fn ledger_scope(store: &Store, plugin: &str) -> u64 {
 
 /// The ids of the first and the last dead letter that an event has been, if it is a replay. They may be the same.
 pub fn replayed_from(event: &Event) -> impl Iterator<Item = Seq> {
-    ["first_replay", "replay"].into_iter().filter_map(|name| event.meta(name)?.parse().ok())
+    ["first_replay", "replay"]
+        .into_iter()
+        .filter_map(|name| event.meta(name)?.parse().ok())
 }
 
 /// What the databases hold of a job's earlier calls.
@@ -65,7 +67,8 @@ impl Grants {
         for (name, pool) in self.databases.iter().filter(|(_, pool)| pool.records()) {
             for &seq in seqs {
                 let found = pool.recorded(CallId { seq, ..call }).await;
-                let found = found.with_context(|| format!("cannot tell whether {name} has had a call"))?;
+                let found =
+                    found.with_context(|| format!("cannot tell whether {name} has had a call"))?;
                 match found.as_deref() {
                     None => {}
                     Some([]) => recorded.partly_in.push(name.clone()),
@@ -87,7 +90,9 @@ impl Grants {
     }
 
     fn records(&self, database: &Name) -> bool {
-        self.databases.get(database).is_some_and(|pool| pool.records())
+        self.databases
+            .get(database)
+            .is_some_and(|pool| pool.records())
     }
 }
 
@@ -105,7 +110,9 @@ impl Transactions {
     ) -> Result<Verdict> {
         let Self { open, fault } = self;
         let verdict = match (verdict, fault) {
-            (Verdict::Done(_), Some(fault)) => failed("a statement failed, so nothing was committed", &fault),
+            (Verdict::Done(_), Some(fault)) => {
+                failed("a statement failed, so nothing was committed", &fault)
+            }
             (verdict, _) => verdict,
         };
         let (Verdict::Done(effects), Some(committing)) = (&verdict, &committing) else {
@@ -122,15 +129,22 @@ impl Transactions {
         match commit_all(open, effects, grants, committing, again).await? {
             Commit::New => Ok(verdict),
             Commit::Repeated => grants.recorded_or(verdict, committing.call).await,
-            Commit::Failed { database, fault } => Ok(failed(&format!("{database} did not commit"), &fault)),
+            Commit::Failed { database, fault } => {
+                Ok(failed(&format!("{database} did not commit"), &fault))
+            }
             // A commit can lose its connection every time, as to a proxy that takes no large packet. If that were
             // always free, the event would hold up its key for ever. So from the second time on it spends an
             // attempt, provided that the database is there to say that it has no record.
             Commit::InDoubt { database, fault } if again => {
-                let verdict = failed(&format!("the connection to {database} was lost in the commit"), &fault);
+                let verdict = failed(
+                    &format!("the connection to {database} was lost in the commit"),
+                    &fault,
+                );
                 grants.recorded_or(verdict, committing.call).await
             }
-            Commit::InDoubt { database, fault } => bail!("{database} may or may not have committed: {fault}"),
+            Commit::InDoubt { database, fault } => {
+                bail!("{database} may or may not have committed: {fault}")
+            }
         }
     }
 }
@@ -186,8 +200,13 @@ async fn commit_all(
             return Ok(Commit::Failed { database, fault });
         }
     }
-    let first_call = CallId { seq: committing.first_seq, ..committing.call };
-    let partial = recording.into_iter().map(|(database, transaction)| (database, transaction, first_call, Vec::new()));
+    let first_call = CallId {
+        seq: committing.first_seq,
+        ..committing.call
+    };
+    let partial = recording
+        .into_iter()
+        .map(|(database, transaction)| (database, transaction, first_call, Vec::new()));
     let mut commit = Commit::New;
     for (database, transaction, call, record) in partial.chain(last) {
         match transaction.commit_as(call, record, always).await {

@@ -26,16 +26,24 @@ pub struct Trial {
 impl Trials {
     pub fn new(plugin: &Plugin) -> Self {
         let cells = Arc::new(Cells::default());
-        Self { pool: Pool::new(plugin.grants.clone(), cells.clone()), cells }
+        Self {
+            pool: Pool::new(plugin.grants.clone(), cells.clone()),
+            cells,
+        }
     }
 
     /// A timer or a recheck is handled as it is given, though nothing here has set or opened it.
     pub async fn call(&mut self, event: Arc<Event>) -> Result<Trial> {
         let (instance, began) = (self.pool.take(&event.tenant), Instant::now());
         instance.log().lock().kept = Some(Vec::new());
-        let (mut instance, verdict) = instance.handle_with(event.clone(), event.data.clone(), 1).await;
+        let (mut instance, verdict) = instance
+            .handle_with(event.clone(), event.data.clone(), 1)
+            .await;
         let (took, transactions) = (began.elapsed(), instance.take_transactions());
-        let verdict = match transactions.end(verdict?, instance.grants(), None, false).await? {
+        let verdict = match transactions
+            .end(verdict?, instance.grants(), None, false)
+            .await?
+        {
             Verdict::Done(effects) => {
                 let effects = self.cells.settle_alerts(&event, effects)?;
                 self.cells.apply(&effects.cells, 1);
@@ -44,7 +52,12 @@ impl Trials {
             other => other,
         };
         let log = instance.log().lock().kept.take().unwrap_or_default();
-        let trial = Trial { verdict, log, took, memory_bytes: instance.memory_bytes() };
+        let trial = Trial {
+            verdict,
+            log,
+            took,
+            memory_bytes: instance.memory_bytes(),
+        };
         self.pool.put(instance);
         Ok(trial)
     }

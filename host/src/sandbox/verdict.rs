@@ -64,21 +64,38 @@ impl fmt::Display for Stop {
 impl std::error::Error for Stop {}
 
 /// `last_words` is what the guest logged as errors, where a panic leaves its message and place.
-pub(super) fn judge(error: &wasmtime::Error, config: &PluginConfig, last_words: &str) -> Result<Verdict> {
+pub(super) fn judge(
+    error: &wasmtime::Error,
+    config: &PluginConfig,
+    last_words: &str,
+) -> Result<Verdict> {
     let (cause, reason) = match (error.downcast_ref::<Stop>(), error.downcast_ref::<Trap>()) {
         (Some(Stop::Host(reason)), _) => return Err(anyhow!("{reason}")),
-        (Some(Stop::Timeout), _) => (Cause::Timeout, format!("the call passed its timeout of {:?}", config.timeout.0)),
-        (Some(Stop::OutOfMemory), _) => {
-            (Cause::Limit, format!("the instance passed its memory limit of {}", config.memory))
-        }
+        (Some(Stop::Timeout), _) => (
+            Cause::Timeout,
+            format!("the call passed its timeout of {:?}", config.timeout.0),
+        ),
+        (Some(Stop::OutOfMemory), _) => (
+            Cause::Limit,
+            format!("the instance passed its memory limit of {}", config.memory),
+        ),
         (Some(Stop::Limit(reason)), _) => (Cause::Limit, reason.clone()),
         (Some(Stop::Misuse(reason)), _) => (Cause::Reject, reason.clone()),
         (None, Some(Trap::StackOverflow)) => (Cause::Trap, "the stack overflowed".to_owned()),
-        (None, Some(Trap::UnreachableCodeReached)) if !last_words.is_empty() => (Cause::Trap, last_words.to_owned()),
+        (None, Some(Trap::UnreachableCodeReached)) if !last_words.is_empty() => {
+            (Cause::Trap, last_words.to_owned())
+        }
         // wasmtime keeps this error's type private.
-        _ if error.root_cause().to_string().contains("fuel allocated for hostcalls") => {
+        _ if error
+            .root_cause()
+            .to_string()
+            .contains("fuel allocated for hostcalls") =>
+        {
             let limit = ByteSize(super::effects::MAX_CALL_BYTES as u64);
-            (Cause::Limit, format!("the call handed the host a value of more than {limit}"))
+            (
+                Cause::Limit,
+                format!("the call handed the host a value of more than {limit}"),
+            )
         }
         _ if error.is::<rustix::io::Errno>() => {
             return Err(anyhow!(
@@ -86,12 +103,31 @@ pub(super) fn judge(error: &wasmtime::Error, config: &PluginConfig, last_words: 
                 error.root_cause()
             ));
         }
-        _ => (Cause::Trap, format!("{}\n{last_words}", error.root_cause()).trim_end().to_owned()),
+        _ => (
+            Cause::Trap,
+            format!("{}\n{last_words}", error.root_cause())
+                .trim_end()
+                .to_owned(),
+        ),
     };
     let backtrace = error.downcast_ref::<WasmBacktrace>().map(|trace| {
         let frames = trace.to_string();
-        cut(frames.split_once('\n').map_or("", |(_heading, frames)| frames).to_owned(), MAX_REASON_BYTES)
+        cut(
+            frames
+                .split_once('\n')
+                .map_or("", |(_heading, frames)| frames)
+                .to_owned(),
+            MAX_REASON_BYTES,
+        )
     });
-    let failure = Failure { cause, reason: cut(reason, MAX_REASON_BYTES), backtrace };
-    Ok(if cause == Cause::Reject { Verdict::Reject(failure) } else { Verdict::Retry(failure) })
+    let failure = Failure {
+        cause,
+        reason: cut(reason, MAX_REASON_BYTES),
+        backtrace,
+    };
+    Ok(if cause == Cause::Reject {
+        Verdict::Reject(failure)
+    } else {
+        Verdict::Retry(failure)
+    })
 }

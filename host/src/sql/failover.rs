@@ -22,7 +22,9 @@ impl Unreachable {
 
 impl fmt::Display for Unreachable {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let describe = |(host, error): &(String, Error)| format!("cannot connect to {host}: {}", error.root_cause());
+        let describe = |(host, error): &(String, Error)| {
+            format!("cannot connect to {host}: {}", error.root_cause())
+        };
         f.write_str(&self.0.iter().map(describe).collect::<Vec<_>>().join("; "))
     }
 }
@@ -50,7 +52,8 @@ pub async fn connect_to_writable<T, Opening: Future<Output = Result<T>>>(
         if let Some(place) = untried.next() {
             let opening = tokio::time::timeout(within, open(place));
             attempts.push(async move {
-                let silence = |_| Err(io::Error::new(io::ErrorKind::TimedOut, "it does not answer").into());
+                let silence =
+                    |_| Err(io::Error::new(io::ErrorKind::TimedOut, "it does not answer").into());
                 (place, opening.await.unwrap_or_else(silence))
             });
         }

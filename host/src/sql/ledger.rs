@@ -49,31 +49,46 @@ fn now_ms(dialect: Dialect) -> &'static str {
 
 /// Creates the table unless it is there. A user who may not create tables can still use one.
 pub(super) async fn prepare(driver: &mut Driver, dialect: Dialect) -> Result<(), Fault> {
-    const PROBE: Request = Request::Execute { statement: "SELECT 1 FROM andon_calls WHERE 1 = 0" };
+    const PROBE: Request = Request::Execute {
+        statement: "SELECT 1 FROM andon_calls WHERE 1 = 0",
+    };
     match driver.send(PROBE).await {
         Ok(_) => return Ok(()),
         Err(lost @ Fault::Lost(_)) => return Err(lost),
         Err(_) => {}
     }
-    let blob = if dialect == Dialect::Postgres { "BYTEA" } else { "LONGBLOB" };
-    let columns = "scope BIGINT NOT NULL, seq BIGINT NOT NULL, event BIGINT NOT NULL, at_ms BIGINT NOT NULL";
-    let create =
-        format!("CREATE TABLE andon_calls ({columns}, effects {blob} NOT NULL, PRIMARY KEY (scope, seq, event))");
+    let blob = if dialect == Dialect::Postgres {
+        "BYTEA"
+    } else {
+        "LONGBLOB"
+    };
+    let columns =
+        "scope BIGINT NOT NULL, seq BIGINT NOT NULL, event BIGINT NOT NULL, at_ms BIGINT NOT NULL";
+    let create = format!(
+        "CREATE TABLE andon_calls ({columns}, effects {blob} NOT NULL, PRIMARY KEY (scope, seq, event))"
+    );
     // Another connection may have been first.
     let created = driver.send(Request::Execute { statement: &create }).await;
     driver.send(PROBE).await.map(drop).map_err(|fault| {
         let fault = created.err().unwrap_or(fault);
-        Fault::Failed(format!("cannot create the table andon_calls: {fault}; create it, or set record = false"))
+        Fault::Failed(format!(
+            "cannot create the table andon_calls: {fault}; create it, or set record = false"
+        ))
     })
 }
 
 impl Transaction {
     /// Fails if the server could not take a record with this many bytes of effects.
     pub fn check_record_size(&self, bytes: usize) -> Result<(), Fault> {
-        match self.connection.as_ref().map(|connection| &connection.driver) {
-            Some(Driver::MySql(connection)) => {
-                connection.check_size("the call's state, timers, emits and alerts", bytes + INSERT_BYTES)
-            }
+        match self
+            .connection
+            .as_ref()
+            .map(|connection| &connection.driver)
+        {
+            Some(Driver::MySql(connection)) => connection.check_size(
+                "the call's state, timers, emits and alerts",
+                bytes + INSERT_BYTES,
+            ),
             Some(Driver::Postgres(_)) | None => Ok(()),
         }
     }
@@ -81,7 +96,12 @@ impl Transaction {
     /// Returns false, and commits nothing, if the call has been recorded before.
     ///
     /// PostgreSQL can tell that a transaction has only read, which then needs no row, unless `always`.
-    pub async fn commit_as(self, call: CallId, effects: Vec<u8>, always: bool) -> Result<bool, Fault> {
+    pub async fn commit_as(
+        self,
+        call: CallId,
+        effects: Vec<u8>,
+        always: bool,
+    ) -> Result<bool, Fault> {
         let [scope, seq, event] = call.key();
         let at_ms = now_ms(self.pool.database.url.dialect);
         let committed = self.end(async |driver| match driver {
@@ -100,20 +120,32 @@ impl Transaction {
                 connection.commit_after(&sql, &params).await
             }
             Driver::MySql(connection) if effects.len() <= MAX_HEX_BYTES => {
-                let mut sql = format!("INSERT INTO andon_calls VALUES ({scope}, {seq}, {event}, {at_ms}, x'");
-                effects.iter().for_each(|byte| _ = write!(sql, "{byte:02x}"));
+                let mut sql =
+                    format!("INSERT INTO andon_calls VALUES ({scope}, {seq}, {event}, {at_ms}, x'");
+                effects
+                    .iter()
+                    .for_each(|byte| _ = write!(sql, "{byte:02x}"));
                 connection.batch(&(sql + "'); COMMIT")).await
             }
             Driver::MySql(connection) => {
                 let sql = format!("INSERT INTO andon_calls VALUES (?, ?, ?, {at_ms}, ?)");
-                let params = [Value::Integer(scope), Value::Integer(seq), Value::Integer(event), Value::Bytes(effects)];
+                let params = [
+                    Value::Integer(scope),
+                    Value::Integer(seq),
+                    Value::Integer(event),
+                    Value::Bytes(effects),
+                ];
                 connection.query(&sql, &params, 0).await?;
                 connection.batch("COMMIT").await
             }
         });
         match committed.await {
             // A deferred constraint of the plugin's own can fail the commit in the same way.
-            Err(Fault::Duplicate(why)) if why.contains("andon_calls") || why.contains("'PRIMARY'") => Ok(false),
+            Err(Fault::Duplicate(why))
+                if why.contains("andon_calls") || why.contains("'PRIMARY'") =>
+            {
+                Ok(false)
+            }
             committed => committed.map(|()| true),
         }
     }
@@ -123,7 +155,9 @@ impl Pool {
     /// What was recorded with a call, if it has been committed.
     pub async fn recorded(self: &Arc<Self>, call: CallId) -> Result<Option<Vec<u8>>, Fault> {
         let [scope, seq, event] = call.key();
-        let sql = format!("SELECT effects FROM andon_calls WHERE scope = {scope} AND seq = {seq} AND event = {event}");
+        let sql = format!(
+            "SELECT effects FROM andon_calls WHERE scope = {scope} AND seq = {seq} AND event = {event}"
+        );
         let mut rows = self.select(&sql, 1).await?;
         Ok(match rows.pop().and_then(|mut row| row.pop()) {
             Some(Value::Bytes(effects)) => Some(effects),
@@ -149,16 +183,24 @@ impl Pool {
             rows => rows?,
         };
         let read = |row: Vec<Value>| match row[..] {
-            [Value::Integer(seq), Value::Integer(bytes)] => {
-                Ok(LedgerRow { seq: seq.cast_unsigned(), is_partial: bytes == 0 })
-            }
-            _ => Err(Fault::Failed("its seq must be a BIGINT, and its effects not null".to_owned())),
+            [Value::Integer(seq), Value::Integer(bytes)] => Ok(LedgerRow {
+                seq: seq.cast_unsigned(),
+                is_partial: bytes == 0,
+            }),
+            _ => Err(Fault::Failed(
+                "its seq must be a BIGINT, and its effects not null".to_owned(),
+            )),
         };
         rows.into_iter().map(read).collect()
     }
 
     /// Deletes the rows with these numbers that are older than `age_ms`.
-    pub async fn delete_records(self: &Arc<Self>, scope: u64, seqs: &[u64], age_ms: i64) -> Result<(), Fault> {
+    pub async fn delete_records(
+        self: &Arc<Self>,
+        scope: u64,
+        seqs: &[u64],
+        age_ms: i64,
+    ) -> Result<(), Fault> {
         let old = self.old_rows(scope, age_ms);
         let isolation = match self.database.url.dialect {
             Dialect::Postgres => "",
@@ -166,14 +208,22 @@ impl Pool {
             Dialect::MySql => "SET TRANSACTION ISOLATION LEVEL READ COMMITTED;",
         };
         for page in seqs.chunks(PAGE_ROWS) {
-            let seqs = page.iter().map(u64::to_string).collect::<Vec<_>>().join(",");
-            self.execute(&format!("{isolation} DELETE {old} AND seq IN ({seqs})")).await?;
+            let seqs = page
+                .iter()
+                .map(u64::to_string)
+                .collect::<Vec<_>>()
+                .join(",");
+            self.execute(&format!("{isolation} DELETE {old} AND seq IN ({seqs})"))
+                .await?;
         }
         Ok(())
     }
 
     fn old_rows(&self, scope: u64, age_ms: i64) -> String {
         let now_ms = now_ms(self.database.url.dialect);
-        format!("FROM andon_calls WHERE scope = {} AND at_ms < {now_ms} - {age_ms}", scope.cast_signed())
+        format!(
+            "FROM andon_calls WHERE scope = {} AND at_ms < {now_ms} - {age_ms}",
+            scope.cast_signed()
+        )
     }
 }

@@ -66,12 +66,20 @@ pub struct Rows {
 
 impl Rows {
     fn push(&mut self, row: Vec<Value>, max_rows: usize) -> Result<(), Fault> {
-        self.bytes += row.iter().map(|value| 32 + value.content_bytes()).sum::<usize>();
+        self.bytes += row
+            .iter()
+            .map(|value| 32 + value.content_bytes())
+            .sum::<usize>();
         self.rows.push(row);
         if self.rows.len() > max_rows {
-            Err(Fault::TooLarge(format!("the result has more than {max_rows} rows (max_rows)")))
+            Err(Fault::TooLarge(format!(
+                "the result has more than {max_rows} rows (max_rows)"
+            )))
         } else if self.bytes > MAX_RESULT_BYTES && self.rows.len() > 1 {
-            Err(Fault::TooLarge(format!("the result is larger than {}", ByteSize(MAX_RESULT_BYTES as u64))))
+            Err(Fault::TooLarge(format!(
+                "the result is larger than {}",
+                ByteSize(MAX_RESULT_BYTES as u64)
+            )))
         } else {
             Ok(())
         }
@@ -109,7 +117,10 @@ impl Fault {
 
     /// Whether the same statement may succeed later.
     pub fn may_pass(&self) -> bool {
-        matches!(self, Self::Failed(_) | Self::ReadOnly(_) | Self::MissingTable(_) | Self::Lost(_))
+        matches!(
+            self,
+            Self::Failed(_) | Self::ReadOnly(_) | Self::MissingTable(_) | Self::Lost(_)
+        )
     }
 }
 
@@ -143,7 +154,11 @@ struct Connection {
 #[derive(Clone, Copy)]
 enum Request<'a> {
     /// A plugin's statement. It begins a transaction, unless one is open.
-    InTransaction { statement: &'a str, params: &'a [Value], max_rows: usize },
+    InTransaction {
+        statement: &'a str,
+        params: &'a [Value],
+        max_rows: usize,
+    },
     /// One of the host's own queries, which leaves no transaction open.
     Select { statement: &'a str, max_rows: usize },
     /// One of the host's own changes, which is committed at once.
@@ -175,7 +190,11 @@ impl Pool {
 
     /// Waits for a slot. Nothing is sent before the first statement.
     pub async fn begin(self: &Arc<Self>) -> Transaction {
-        Transaction { pool: self.clone(), connection: None, _slot: self.slots.clone().acquire_owned().await.ok() }
+        Transaction {
+            pool: self.clone(),
+            connection: None,
+            _slot: self.slots.clone().acquire_owned().await.ok(),
+        }
     }
 
     fn take_idle(&self) -> Option<Connection> {
@@ -208,28 +227,46 @@ impl Pool {
                 let opened = postgres::Connection::open(url, self.timeout).await;
                 opened.map(|connection| Driver::Postgres(connection.into()))
             }
-            Dialect::MySql => mysql::Connection::open(url, self.timeout).await.map(Driver::MySql),
+            Dialect::MySql => mysql::Connection::open(url, self.timeout)
+                .await
+                .map(Driver::MySql),
         };
         let mut driver = connected.map_err(|error| Fault::Lost(format!("{error:#}")))?;
         if self.database.record {
             ledger::prepare(&mut driver, url.dialect).await?;
         }
-        Ok(Connection { driver, opened: Instant::now() })
+        Ok(Connection {
+            driver,
+            opened: Instant::now(),
+        })
     }
 
     /// Runs one of the host's own queries. Its values are written into it, so they must never come from outside.
-    async fn select(self: &Arc<Self>, statement: &str, max_rows: usize) -> Result<Vec<Vec<Value>>, Fault> {
-        Ok(self.run_alone(Request::Select { statement, max_rows }).await?.rows)
+    async fn select(
+        self: &Arc<Self>,
+        statement: &str,
+        max_rows: usize,
+    ) -> Result<Vec<Vec<Value>>, Fault> {
+        Ok(self
+            .run_alone(Request::Select {
+                statement,
+                max_rows,
+            })
+            .await?
+            .rows)
     }
 
     /// Runs one of the host's own changes, and commits it.
     async fn execute(self: &Arc<Self>, statement: &str) -> Result<(), Fault> {
-        self.run_alone(Request::Execute { statement }).await.map(drop)
+        self.run_alone(Request::Execute { statement })
+            .await
+            .map(drop)
     }
 
     async fn run_alone(self: &Arc<Self>, request: Request<'_>) -> Result<Rows, Fault> {
         let mut slot = self.begin().await;
-        let answer = tokio::time::timeout(self.timeout + 2 * CONNECT_WITHIN, slot.send(request)).await;
+        let answer =
+            tokio::time::timeout(self.timeout + 2 * CONNECT_WITHIN, slot.send(request)).await;
         let rows = answer.map_err(|_| Fault::Lost("the database does not answer".to_owned()))??;
         if let Some(connection) = slot.connection.take() {
             self.put_back(connection);
@@ -251,11 +288,20 @@ impl Transaction {
         statement::check(statement)?;
         let statement = statement::bind(statement, params, self.pool.database.url.dialect)?;
         let max_rows = self.pool.database.max_rows;
-        self.send(Request::InTransaction { statement: &statement, params, max_rows }).await
+        self.send(Request::InTransaction {
+            statement: &statement,
+            params,
+            max_rows,
+        })
+        .await
     }
 
     async fn send(&mut self, request: Request<'_>) -> Result<Rows, Fault> {
-        let mut next = self.connection.take().map(|own| (own, false)).or_else(|| Some((self.pool.take_idle()?, true)));
+        let mut next = self
+            .connection
+            .take()
+            .map(|own| (own, false))
+            .or_else(|| Some((self.pool.take_idle()?, true)));
         loop {
             let (mut connection, was_idle) = match next.take() {
                 Some(next) => next,
@@ -292,9 +338,18 @@ impl Transaction {
         let _ = rolled_back.await;
     }
 
-    async fn end(mut self, end: impl AsyncFnOnce(&mut Driver) -> Result<(), Fault>) -> Result<(), Fault> {
-        let Some(mut connection) = self.connection.take() else { return Ok(()) };
-        let answer = tokio::time::timeout(self.pool.timeout + CONNECT_WITHIN, end(&mut connection.driver)).await;
+    async fn end(
+        mut self,
+        end: impl AsyncFnOnce(&mut Driver) -> Result<(), Fault>,
+    ) -> Result<(), Fault> {
+        let Some(mut connection) = self.connection.take() else {
+            return Ok(());
+        };
+        let answer = tokio::time::timeout(
+            self.pool.timeout + CONNECT_WITHIN,
+            end(&mut connection.driver),
+        )
+        .await;
         let ended = answer.map_err(|_| Fault::Lost("the database does not answer".to_owned()))?;
         match &ended {
             Ok(()) => self.pool.put_back(connection),

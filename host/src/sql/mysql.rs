@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use anyhow::Context;
 use bytesize::ByteSize;
-use mysql_async::{Column, Conn, Error, Opts, OptsBuilder, SslOpts, consts::ColumnType, prelude::Queryable};
+use mysql_async::{
+    Column, Conn, Error, Opts, OptsBuilder, SslOpts, consts::ColumnType, prelude::Queryable,
+};
 
 use super::{CONNECT_WITHIN, Fault, Request, Rows, Value, connect_to_writable};
 use crate::config::DatabaseUrl;
@@ -29,7 +31,12 @@ pub(super) struct Connection {
 impl Connection {
     pub(super) async fn open(url: &DatabaseUrl, timeout: Duration) -> anyhow::Result<Self> {
         let open_one = |place: usize| Self::open_one(url, place, timeout);
-        Ok(connect_to_writable(url, CONNECT_WITHIN, open_one, |connection| connection.is_writable).await?)
+        Ok(
+            connect_to_writable(url, CONNECT_WITHIN, open_one, |connection| {
+                connection.is_writable
+            })
+            .await?,
+        )
     }
 
     async fn open_one(url: &DatabaseUrl, place: usize, timeout: Duration) -> anyhow::Result<Self> {
@@ -38,14 +45,22 @@ impl Connection {
         let options = OptsBuilder::from_opts(Opts::from_url(&url.options)?)
             .ip_or_hostname(&server.host)
             .tcp_port(server.port)
-            .ssl_opts(server.tls.then(|| SslOpts::default().with_root_certs(roots)))
+            .ssl_opts(
+                server
+                    .tls
+                    .then(|| SslOpts::default().with_root_certs(roots)),
+            )
             .prefer_socket(false)
             .client_found_rows(true)
             .stmt_cache_size(128);
         let mut conn = Conn::new(options).await?;
-        let about =
-            conn.query_first("SELECT version(), concat(@@read_only) IN ('0', 'OFF'), @@max_allowed_packet").await?;
-        let (version, is_writable, max_packet_bytes): (String, bool, usize) = about.context("it gives no version")?;
+        let about = conn
+            .query_first(
+                "SELECT version(), concat(@@read_only) IN ('0', 'OFF'), @@max_allowed_packet",
+            )
+            .await?;
+        let (version, is_writable, max_packet_bytes): (String, bool, usize) =
+            about.context("it gives no version")?;
 
         let seconds = timeout.as_secs() + 1;
         let limit = if version.contains("MariaDB") {
@@ -54,16 +69,28 @@ impl Connection {
             format!("max_execution_time = {}", timeout.as_millis())
         };
         let silence = seconds + 2 * super::IDLE_AT_MOST.as_secs();
-        let settings =
-            format!("autocommit = 0, {limit}, innodb_lock_wait_timeout = {seconds}, wait_timeout = {silence}");
+        let settings = format!(
+            "autocommit = 0, {limit}, innodb_lock_wait_timeout = {seconds}, wait_timeout = {silence}"
+        );
         conn.query_drop(format!("SET {settings}")).await?;
-        Ok(Self { conn, is_writable, max_packet_bytes })
+        Ok(Self {
+            conn,
+            is_writable,
+            max_packet_bytes,
+        })
     }
 
     pub(super) async fn send(&mut self, request: Request<'_>) -> Result<Rows, Fault> {
         match request {
-            Request::InTransaction { statement, params, max_rows } => self.query(statement, params, max_rows).await,
-            Request::Select { statement, max_rows } => {
+            Request::InTransaction {
+                statement,
+                params,
+                max_rows,
+            } => self.query(statement, params, max_rows).await,
+            Request::Select {
+                statement,
+                max_rows,
+            } => {
                 let rows = self.query(statement, &[], max_rows).await?;
                 self.batch("COMMIT").await?;
                 Ok(rows)
@@ -82,19 +109,46 @@ impl Connection {
         }
         let size = ByteSize(bytes as u64);
         let limit = ByteSize(self.max_packet_bytes as u64);
-        Err(Fault::TooLarge(format!("{what} take {size}, and the server's max_allowed_packet is {limit}")))
+        Err(Fault::TooLarge(format!(
+            "{what} take {size}, and the server's max_allowed_packet is {limit}"
+        )))
     }
 
-    pub(super) async fn query(&mut self, statement: &str, params: &[Value], max_rows: usize) -> Result<Rows, Fault> {
-        let param_bytes: usize = params.iter().map(|value| PACKET_OVERHEAD_BYTES + value.content_bytes()).sum();
-        self.check_size("the statement and its parameters", statement.len() + param_bytes)?;
-        let mut found = self.conn.exec_iter(statement, params.iter().map(param).collect::<Vec<_>>()).await?;
+    pub(super) async fn query(
+        &mut self,
+        statement: &str,
+        params: &[Value],
+        max_rows: usize,
+    ) -> Result<Rows, Fault> {
+        let param_bytes: usize = params
+            .iter()
+            .map(|value| PACKET_OVERHEAD_BYTES + value.content_bytes())
+            .sum();
+        self.check_size(
+            "the statement and its parameters",
+            statement.len() + param_bytes,
+        )?;
+        let mut found = self
+            .conn
+            .exec_iter(statement, params.iter().map(param).collect::<Vec<_>>())
+            .await?;
         let columns = found.columns().unwrap_or_default();
-        let names = columns.iter().map(|column| column.name_str().into()).collect();
-        let mut rows = Rows { columns: names, affected: found.affected_rows(), ..Rows::default() };
+        let names = columns
+            .iter()
+            .map(|column| column.name_str().into())
+            .collect();
+        let mut rows = Rows {
+            columns: names,
+            affected: found.affected_rows(),
+            ..Rows::default()
+        };
         while let Some(row) = found.next().await? {
             rows.push(
-                row.unwrap().into_iter().zip(&*columns).map(|(found, column)| value(found, column)).collect(),
+                row.unwrap()
+                    .into_iter()
+                    .zip(&*columns)
+                    .map(|(found, column)| value(found, column))
+                    .collect(),
                 max_rows,
             )?;
         }
@@ -112,11 +166,21 @@ impl From<Error> for Fault {
     fn from(error: Error) -> Self {
         match error {
             // The server and the driver each have several errors for it, and the driver's have no code.
-            _ if error.to_string().contains("max_allowed_packet") => Self::TooLarge(error.to_string()),
-            Error::Server(server) if READ_ONLY.contains(&server.code) => Self::ReadOnly(server.message),
+            _ if error.to_string().contains("max_allowed_packet") => {
+                Self::TooLarge(error.to_string())
+            }
+            Error::Server(server) if READ_ONLY.contains(&server.code) => {
+                Self::ReadOnly(server.message)
+            }
             Error::Server(server) if KILLED.contains(&server.code) => Self::Lost(server.message),
-            Error::Server(server) if BAD_VALUE.contains(&server.code) => Self::Refused(server.message),
-            Error::Server(server) => Self::from_server(&server.state, &server.message, server.code == DUPLICATE_ENTRY),
+            Error::Server(server) if BAD_VALUE.contains(&server.code) => {
+                Self::Refused(server.message)
+            }
+            Error::Server(server) => Self::from_server(
+                &server.state,
+                &server.message,
+                server.code == DUPLICATE_ENTRY,
+            ),
             other => Self::Lost(other.to_string()),
         }
     }
@@ -144,21 +208,35 @@ fn value(found: mysql_async::Value, column: &Column) -> Value {
     match (found, column.column_type()) {
         (My::NULL, _) => Value::Null,
         // BOOLEAN is TINYINT(1), and Hibernate makes BIT(1).
-        (My::Int(flag @ 0..=1), MYSQL_TYPE_TINY) if column.column_length() == 1 => Value::Boolean(flag == 1),
-        (My::Bytes(bits), MYSQL_TYPE_BIT) if column.column_length() == 1 => Value::Boolean(bits == [1]),
+        (My::Int(flag @ 0..=1), MYSQL_TYPE_TINY) if column.column_length() == 1 => {
+            Value::Boolean(flag == 1)
+        }
+        (My::Bytes(bits), MYSQL_TYPE_BIT) if column.column_length() == 1 => {
+            Value::Boolean(bits == [1])
+        }
         (My::Int(number), _) => Value::Integer(number),
-        (My::UInt(number), _) => number.try_into().map_or_else(|_| Value::Decimal(number.to_string()), Value::Integer),
+        (My::UInt(number), _) => number
+            .try_into()
+            .map_or_else(|_| Value::Decimal(number.to_string()), Value::Integer),
         (My::Float(number), _) => Value::Float(number.to_string().parse().unwrap_or(number.into())),
         (My::Double(number), _) => Value::Float(number),
-        (My::Date(year, month, day, ..), MYSQL_TYPE_DATE) => Value::Text(format!("{year:04}-{month:02}-{day:02}")),
-        (My::Date(year, month, day, hour, minute, second, micros), _) => {
-            Value::Text(format!("{year:04}-{month:02}-{day:02}T{}", clock(hour.into(), minute, second, micros)))
+        (My::Date(year, month, day, ..), MYSQL_TYPE_DATE) => {
+            Value::Text(format!("{year:04}-{month:02}-{day:02}"))
         }
+        (My::Date(year, month, day, hour, minute, second, micros), _) => Value::Text(format!(
+            "{year:04}-{month:02}-{day:02}T{}",
+            clock(hour.into(), minute, second, micros)
+        )),
         (My::Time(negative, days, hours, minutes, seconds, micros), _) => {
             let sign = if negative { "-" } else { "" };
-            Value::Text(format!("{sign}{}", clock(24 * days + u32::from(hours), minutes, seconds, micros)))
+            Value::Text(format!(
+                "{sign}{}",
+                clock(24 * days + u32::from(hours), minutes, seconds, micros)
+            ))
         }
-        (My::Bytes(bytes), MYSQL_TYPE_DECIMAL | MYSQL_TYPE_NEWDECIMAL) => Value::Decimal(text(&bytes)),
+        (My::Bytes(bytes), MYSQL_TYPE_DECIMAL | MYSQL_TYPE_NEWDECIMAL) => {
+            Value::Decimal(text(&bytes))
+        }
         (My::Bytes(bytes), MYSQL_TYPE_JSON) => Value::Json(text(&bytes)),
         (My::Bytes(bytes), _) if column.character_set() == BINARY_CHARSET => Value::Bytes(bytes),
         (My::Bytes(bytes), _) => Value::Text(text(&bytes)),

@@ -52,7 +52,13 @@ impl Pool {
         };
         let mut rows = PAGE_ROWS;
         loop {
-            match self.select(&format!("SELECT id, {uid}, event FROM {table} ORDER BY id LIMIT {rows}"), rows).await {
+            match self
+                .select(
+                    &format!("SELECT id, {uid}, event FROM {table} ORDER BY id LIMIT {rows}"),
+                    rows,
+                )
+                .await
+            {
                 Err(Fault::TooLarge(_)) if rows > 1 => rows = rows.div_ceil(8),
                 found => return Ok(found?.into_iter().map(OutboxRow::from).collect()),
             }
@@ -61,15 +67,25 @@ impl Pool {
 
     /// Fails if rows could not be deleted: the user lacks the right, or the server is read-only.
     pub async fn check_outbox(self: &Arc<Self>, table: &str) -> Result<(), Fault> {
-        self.execute(&format!("DELETE FROM {table} WHERE 1 = 0")).await
+        self.execute(&format!("DELETE FROM {table} WHERE 1 = 0"))
+            .await
     }
 
-    pub async fn delete_from_outbox(self: &Arc<Self>, table: &str, ids: &[i64]) -> Result<(), Fault> {
+    pub async fn delete_from_outbox(
+        self: &Arc<Self>,
+        table: &str,
+        ids: &[i64],
+    ) -> Result<(), Fault> {
         let ids: Vec<_> = ids.iter().map(i64::to_string).collect();
         let sql = match self.database.url.dialect {
-            Dialect::Postgres => format!("DELETE FROM {table} WHERE id = ANY ('{{{}}}')", ids.join(",")),
+            Dialect::Postgres => format!(
+                "DELETE FROM {table} WHERE id = ANY ('{{{}}}')",
+                ids.join(",")
+            ),
             Dialect::MySql => {
-                let statements = ids.chunks(MYSQL_IDS_PER_DELETE).map(|ids| mysql_delete(table, ids));
+                let statements = ids
+                    .chunks(MYSQL_IDS_PER_DELETE)
+                    .map(|ids| mysql_delete(table, ids));
                 statements.collect::<Vec<_>>().join("; ")
             }
         };

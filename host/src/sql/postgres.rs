@@ -55,12 +55,24 @@ impl Connection {
             if session.is_direct {
                 let limits = set_timeouts("SESSION", timeout);
                 let settings = format!("SET application_name = {APPLICATION_NAME}; {limits}");
-                session.client.batch_execute(&settings).await.context("cannot set its timeouts")?;
+                session
+                    .client
+                    .batch_execute(&settings)
+                    .await
+                    .context("cannot set its timeouts")?;
             }
             Ok(session)
         };
-        let session = connect_to_writable(url, CONNECT_WITHIN, open_one, |session| session.is_writable).await?;
-        Ok(Self { session, timeout, statements: HashMap::default(), begun: false, has_type_lookups: false })
+        let session =
+            connect_to_writable(url, CONNECT_WITHIN, open_one, |session| session.is_writable)
+                .await?;
+        Ok(Self {
+            session,
+            timeout,
+            statements: HashMap::default(),
+            begun: false,
+            has_type_lookups: false,
+        })
     }
 
     pub(super) fn is_reusable(&self) -> bool {
@@ -70,10 +82,21 @@ impl Connection {
     /// The host's own statements have no name and no transaction around them, and so pass any pooler.
     pub(super) async fn send(&mut self, request: Request<'_>) -> Result<Rows, Fault> {
         match request {
-            Request::InTransaction { statement, params, max_rows } => self.query(statement, params, max_rows).await,
-            Request::Select { statement, max_rows } => {
+            Request::InTransaction {
+                statement,
+                params,
+                max_rows,
+            } => self.query(statement, params, max_rows).await,
+            Request::Select {
+                statement,
+                max_rows,
+            } => {
                 let no_params = std::iter::empty::<(&Value, Type)>();
-                let found = self.session.client.query_typed_raw(statement, no_params).await?;
+                let found = self
+                    .session
+                    .client
+                    .query_typed_raw(statement, no_params)
+                    .await?;
                 read_rows(found, &[], max_rows).await
             }
             Request::Execute { statement } => {
@@ -105,7 +128,8 @@ impl Connection {
         }
         loop {
             let client = &self.session.client;
-            let (opened, prepared) = tokio::join!(biased; client.batch_execute(&opening), client.prepare(text));
+            let (opened, prepared) =
+                tokio::join!(biased; client.batch_execute(&opening), client.prepare(text));
             opened?;
             match prepared {
                 // Another client has left a statement of this name in the session. The next try has the next name.
@@ -120,11 +144,22 @@ impl Connection {
         }
     }
 
-    async fn query(&mut self, text: &str, params: &[Value], max_rows: usize) -> Result<Rows, Fault> {
+    async fn query(
+        &mut self,
+        text: &str,
+        params: &[Value],
+        max_rows: usize,
+    ) -> Result<Rows, Fault> {
         let (statement, preamble) = if self.session.is_direct {
-            (self.prepare_for_session(text).await?, (!self.begun).then_some("BEGIN"))
+            (
+                self.prepare_for_session(text).await?,
+                (!self.begun).then_some("BEGIN"),
+            )
         } else {
-            (self.prepare_for_transaction(text).await?, Some("RELEASE SAVEPOINT andon"))
+            (
+                self.prepare_for_transaction(text).await?,
+                Some("RELEASE SAVEPOINT andon"),
+            )
         };
         self.begun = true;
         let client = &self.session.client;
@@ -136,7 +171,8 @@ impl Connection {
         };
         let read = async {
             // Both are sent before either is answered.
-            let ((), found) = tokio::try_join!(biased; send_preamble, client.query_raw(&statement, params))?;
+            let ((), found) =
+                tokio::try_join!(biased; send_preamble, client.query_raw(&statement, params))?;
             read_rows(found, statement.columns(), max_rows).await
         };
         let rows = read.await;
@@ -154,7 +190,11 @@ impl Connection {
     }
 
     /// In one round trip. If the statement fails, the commit is a rollback.
-    pub(super) async fn commit_after(&mut self, text: &str, params: &[(&Value, Type)]) -> Result<(), Fault> {
+    pub(super) async fn commit_after(
+        &mut self,
+        text: &str,
+        params: &[(&Value, Type)],
+    ) -> Result<(), Fault> {
         self.remove_type_lookups().await?;
         self.begun = false;
         if self.session.is_direct {
@@ -164,7 +204,10 @@ impl Connection {
             tokio::try_join!(biased; run, client.batch_execute("COMMIT"))?;
         } else {
             let client = &self.session.client;
-            let params: Vec<_> = params.iter().map(|(value, kind)| (*value as _, kind.clone())).collect();
+            let params: Vec<_> = params
+                .iter()
+                .map(|(value, kind)| (*value as _, kind.clone()))
+                .collect();
             tokio::try_join!(biased; client.execute_typed(text, &params), client.batch_execute("COMMIT"))?;
         }
         Ok(())
@@ -182,9 +225,17 @@ impl Connection {
 
     async fn remove_type_lookups(&self) -> Result<(), Fault> {
         if self.has_type_lookups {
-            for row in self.session.client.query_typed(PREPARED_IN_THIS_TRANSACTION, &[]).await? {
+            for row in self
+                .session
+                .client
+                .query_typed(PREPARED_IN_THIS_TRANSACTION, &[])
+                .await?
+            {
                 let name: &str = row.try_get(0)?;
-                self.session.client.batch_execute(&format!("DEALLOCATE {name}")).await?;
+                self.session
+                    .client
+                    .batch_execute(&format!("DEALLOCATE {name}"))
+                    .await?;
             }
         }
         Ok(())
@@ -192,16 +243,27 @@ impl Connection {
 }
 
 fn has_only_built_in_types(statement: &Statement) -> bool {
-    let mut types = statement.params().iter().chain(statement.columns().iter().map(Column::type_));
+    let mut types = statement
+        .params()
+        .iter()
+        .chain(statement.columns().iter().map(Column::type_));
     types.all(|kind| Type::from_oid(kind.oid()).is_some())
 }
 
 async fn read_rows(found: RowStream, columns: &[Column], max_rows: usize) -> Result<Rows, Fault> {
-    let columns = columns.iter().map(|column| column.name().to_owned()).collect();
-    let mut rows = Rows { columns, ..Rows::default() };
+    let columns = columns
+        .iter()
+        .map(|column| column.name().to_owned())
+        .collect();
+    let mut rows = Rows {
+        columns,
+        ..Rows::default()
+    };
     let mut found = pin!(found);
     while let Some(row) = found.try_next().await? {
-        let values = (0..row.len()).map(|column| row.try_get(column)).collect::<Result<_, _>>()?;
+        let values = (0..row.len())
+            .map(|column| row.try_get(column))
+            .collect::<Result<_, _>>()?;
         rows.push(values, max_rows)?;
     }
     rows.affected = found.rows_affected().unwrap_or_default();
@@ -210,14 +272,19 @@ async fn read_rows(found: RowStream, columns: &[Column], max_rows: usize) -> Res
 
 impl From<tokio_postgres::Error> for Fault {
     fn from(error: tokio_postgres::Error) -> Self {
-        let broken = error.is_closed() || error.source().is_some_and(|cause| cause.is::<std::io::Error>());
+        let broken = error.is_closed()
+            || error
+                .source()
+                .is_some_and(|cause| cause.is::<std::io::Error>());
         match error.as_db_error() {
             Some(server) if server.parsed_severity() != Some(Severity::Error) => {
                 Self::Lost(server.message().to_owned())
             }
-            Some(server) => {
-                Self::from_server(server.code().code(), server.message(), *server.code() == SqlState::UNIQUE_VIOLATION)
-            }
+            Some(server) => Self::from_server(
+                server.code().code(),
+                server.message(),
+                *server.code() == SqlState::UNIQUE_VIOLATION,
+            ),
             None if broken => Self::Lost(format!("{:#}", anyhow::Error::from(error))),
             None => Self::Failed(format!("{:#}", anyhow::Error::from(error))),
         }
@@ -231,7 +298,9 @@ impl ToSql for Value {
             Self::Boolean(flag) => write!(out, "{}", u8::from(*flag))?,
             Self::Integer(number) => write!(out, "{number}")?,
             Self::Float(number) => write!(out, "{number}")?,
-            Self::Decimal(text) | Self::Text(text) | Self::Json(text) => out.extend_from_slice(text.as_bytes()),
+            Self::Decimal(text) | Self::Text(text) | Self::Json(text) => {
+                out.extend_from_slice(text.as_bytes())
+            }
             Self::Bytes(bytes) => out.extend_from_slice(bytes),
         }
         Ok(IsNull::No)
@@ -242,7 +311,11 @@ impl ToSql for Value {
     }
 
     fn encode_format(&self, kind: &Type) -> Format {
-        if *kind == Type::BYTEA { Format::Binary } else { Format::Text }
+        if *kind == Type::BYTEA {
+            Format::Binary
+        } else {
+            Format::Text
+        }
     }
 
     to_sql_checked!();
@@ -268,8 +341,14 @@ impl FromSql<'_> for Value {
             Type::TIMESTAMP => Self::Text(jiff::civil::DateTime::from_sql(kind, raw)?.to_string()),
             Type::TIMESTAMPTZ => Self::Text(jiff::Timestamp::from_sql(kind, raw)?.to_string()),
             Type::VOID => Self::Null,
-            _ if <&str as FromSql>::accepts(kind) || matches!(kind.kind(), Kind::Enum(_)) => Self::Text(text(raw)?),
-            _ => return Err(format!("Andon cannot read a {kind}: cast it to text, or use to_json").into()),
+            _ if <&str as FromSql>::accepts(kind) || matches!(kind.kind(), Kind::Enum(_)) => {
+                Self::Text(text(raw)?)
+            }
+            _ => {
+                return Err(
+                    format!("Andon cannot read a {kind}: cast it to text, or use to_json").into(),
+                );
+            }
         })
     }
 
@@ -284,8 +363,12 @@ impl FromSql<'_> for Value {
 
 /// Its digits are in groups of four. The usual decimal types hold too few of them, or drop the scale.
 fn numeric(mut raw: &[u8]) -> Converted<Value> {
-    let (_groups, weight, sign, scale) =
-        (raw.try_get_u16()?, raw.try_get_i16()?, raw.try_get_u16()?, raw.try_get_u16()?);
+    let (_groups, weight, sign, scale) = (
+        raw.try_get_u16()?,
+        raw.try_get_i16()?,
+        raw.try_get_u16()?,
+        raw.try_get_u16()?,
+    );
     let mut digits = match sign {
         0 => String::new(),
         0x4000 => "-".to_owned(),
@@ -295,14 +378,19 @@ fn numeric(mut raw: &[u8]) -> Converted<Value> {
     };
     let group = |power: i32| {
         let index = usize::try_from(i32::from(weight) - power).ok();
-        index.and_then(|index| raw.as_chunks().0.get(index)).map_or(0, |bytes| u16::from_be_bytes(*bytes))
+        index
+            .and_then(|index| raw.as_chunks().0.get(index))
+            .map_or(0, |bytes| u16::from_be_bytes(*bytes))
     };
     write!(digits, "{}", group(weight.max(0).into()))?;
-    (0..i32::from(weight)).rev().try_for_each(|power| write!(digits, "{:04}", group(power)))?;
+    (0..i32::from(weight))
+        .rev()
+        .try_for_each(|power| write!(digits, "{:04}", group(power)))?;
     if scale > 0 {
         let end = digits.len() + 1 + usize::from(scale);
         digits.push('.');
-        (1..=i32::from(scale.div_ceil(4))).try_for_each(|power| write!(digits, "{:04}", group(-power)))?;
+        (1..=i32::from(scale.div_ceil(4)))
+            .try_for_each(|power| write!(digits, "{:04}", group(-power)))?;
         digits.truncate(end);
     }
     Ok(Value::Decimal(digits))

@@ -32,7 +32,10 @@ impl PostgresSession {
         // With the process id, so that it is not a name that a pooler has been set up to use itself.
         let startup_name = format!("andon ({})", std::process::id());
         let mut config: Config = url.options.parse()?;
-        config.host(&server.host).port(server.port).application_name(&startup_name);
+        config
+            .host(&server.host)
+            .port(server.port)
+            .application_name(&startup_name);
         if let Some(address) = server.address {
             config.hostaddr(address);
         }
@@ -52,19 +55,33 @@ impl PostgresSession {
         let described = client.query_typed_one(DESCRIBE, &[]).await?;
         let is_writable = described.try_get(0)?;
         let is_direct = described.try_get::<_, Option<String>>(1)? == Some(startup_name);
-        Ok(Self { client, socket, is_writable, is_direct })
+        Ok(Self {
+            client,
+            socket,
+            is_writable,
+            is_direct,
+        })
     }
 }
 
 fn tls_connector(ca_file: Option<&Path>) -> Result<MakeRustlsConnect> {
     let read = |path: &Path| {
-        let certificates = CertificateDer::pem_file_iter(path).and_then(Iterator::collect::<Result<Vec<_>, _>>);
-        certificates.map_err(|error| anyhow!("cannot read sslrootcert, {}: {error}", path.display()))
+        let certificates =
+            CertificateDer::pem_file_iter(path).and_then(Iterator::collect::<Result<Vec<_>, _>>);
+        certificates
+            .map_err(|error| anyhow!("cannot read sslrootcert, {}: {error}", path.display()))
     };
     let roots = ca_file.map(read).transpose()?.unwrap_or_default();
     let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
-    let verifier = Arc::new(rustls_platform_verifier::Verifier::new_with_extra_roots(roots, provider.clone())?);
-    let tls = rustls::ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
-    let tls = tls.dangerous().with_custom_certificate_verifier(verifier).with_no_client_auth();
+    let verifier = Arc::new(rustls_platform_verifier::Verifier::new_with_extra_roots(
+        roots,
+        provider.clone(),
+    )?);
+    let tls = rustls::ClientConfig::builder_with_provider(provider)
+        .with_safe_default_protocol_versions()?;
+    let tls = tls
+        .dangerous()
+        .with_custom_certificate_verifier(verifier)
+        .with_no_client_auth();
     Ok(MakeRustlsConnect::new(tls))
 }

@@ -6,32 +6,52 @@ use super::{Fault, Value};
 use crate::config::Dialect;
 
 /// Any other could end the transaction, or change the session for the next call.
-const VERBS: [&str; 8] = ["SELECT", "INSERT", "UPDATE", "DELETE", "WITH", "MERGE", "REPLACE", "CALL"];
+const VERBS: [&str; 8] = [
+    "SELECT", "INSERT", "UPDATE", "DELETE", "WITH", "MERGE", "REPLACE", "CALL",
+];
 
 pub(super) fn check(mut statement: &str) -> Result<(), Fault> {
     loop {
         statement = statement.trim_start_matches(|c: char| c.is_whitespace() || c == '(');
         // MySQL runs what is inside `/*! */`, and only PostgreSQL nests comments.
-        let plain = |comment: &&str| !comment[2..].starts_with(['!', 'M']) && !comment[2..].contains("/*");
+        let plain =
+            |comment: &&str| !comment[2..].starts_with(['!', 'M']) && !comment[2..].contains("/*");
         let is_comment = statement.starts_with("--") || statement.starts_with("/*");
-        let Some(comment) = is_comment.then(|| token(statement, Dialect::Postgres)).filter(plain) else { break };
+        let Some(comment) = is_comment
+            .then(|| token(statement, Dialect::Postgres))
+            .filter(plain)
+        else {
+            break;
+        };
         statement = &statement[comment.len()..];
     }
-    let verb = statement.split(|c: char| !c.is_ascii_alphabetic()).next().unwrap_or_default();
-    match VERBS.iter().any(|allowed| allowed.eq_ignore_ascii_case(verb)) {
+    let verb = statement
+        .split(|c: char| !c.is_ascii_alphabetic())
+        .next()
+        .unwrap_or_default();
+    match VERBS
+        .iter()
+        .any(|allowed| allowed.eq_ignore_ascii_case(verb))
+    {
         true => Ok(()),
-        false => {
-            Err(Fault::Refused(format!("a statement begins with one of {}, and not {statement:.20}", VERBS.join(", "))))
-        }
+        false => Err(Fault::Refused(format!(
+            "a statement begins with one of {}, and not {statement:.20}",
+            VERBS.join(", ")
+        ))),
     }
 }
 
 /// Spells each `?` as the server needs it. As in JDBC, `??` is PostgreSQL's own `?` operator.
-pub(super) fn bind<'a>(statement: &'a str, params: &[Value], dialect: Dialect) -> Result<Cow<'a, str>, Fault> {
+pub(super) fn bind<'a>(
+    statement: &'a str,
+    params: &[Value],
+    dialect: Dialect,
+) -> Result<Cow<'a, str>, Fault> {
     if !statement.contains('?') {
         return Ok(statement.into());
     }
-    let (mut rest, mut bound, mut used) = (statement, String::with_capacity(statement.len() + 32), 0);
+    let (mut rest, mut bound, mut used) =
+        (statement, String::with_capacity(statement.len() + 32), 0);
     while !rest.is_empty() {
         let token = token(rest, dialect);
         rest = &rest[token.len()..];
@@ -53,28 +73,58 @@ pub(super) fn bind<'a>(statement: &'a str, params: &[Value], dialect: Dialect) -
     match used {
         0 => Ok(bound.into()),
         _ if used == params.len() => Ok(bound.into()),
-        _ => Err(Fault::Refused(format!("the statement has {used} placeholders, and {} parameters", params.len()))),
+        _ => Err(Fault::Refused(format!(
+            "the statement has {used} placeholders, and {} parameters",
+            params.len()
+        ))),
     }
 }
 
 /// The digits after the point. MySQL would round or clip, and not say so.
 fn scale(decimal: &str) -> Result<i64, Fault> {
     let (digits, exponent) = decimal.split_once(['e', 'E']).unwrap_or((decimal, "0"));
-    let (whole, fraction) =
-        digits.trim_start_matches('-').split_once('.').unwrap_or((digits.trim_start_matches('-'), ""));
-    let is_number = !whole.is_empty() && whole.bytes().chain(fraction.bytes()).all(|byte| byte.is_ascii_digit());
-    let sizes = exponent.parse::<i16>().ok().filter(|_| is_number).map(i64::from);
-    let sizes =
-        sizes.map(|exponent| ((whole.len() as i64 + exponent).max(0), (fraction.len() as i64 - exponent).max(0)));
-    let fitting = sizes.filter(|(before, after)| *after <= 30 && before + after <= 65).map(|(_, after)| after);
-    fitting.ok_or_else(|| Fault::Refused(format!("{decimal:.80} is not a decimal that MySQL can hold")))
+    let (whole, fraction) = digits
+        .trim_start_matches('-')
+        .split_once('.')
+        .unwrap_or((digits.trim_start_matches('-'), ""));
+    let is_number = !whole.is_empty()
+        && whole
+            .bytes()
+            .chain(fraction.bytes())
+            .all(|byte| byte.is_ascii_digit());
+    let sizes = exponent
+        .parse::<i16>()
+        .ok()
+        .filter(|_| is_number)
+        .map(i64::from);
+    let sizes = sizes.map(|exponent| {
+        (
+            (whole.len() as i64 + exponent).max(0),
+            (fraction.len() as i64 - exponent).max(0),
+        )
+    });
+    let fitting = sizes
+        .filter(|(before, after)| *after <= 30 && before + after <= 65)
+        .map(|(_, after)| after);
+    fitting.ok_or_else(|| {
+        Fault::Refused(format!(
+            "{decimal:.80} is not a decimal that MySQL can hold"
+        ))
+    })
 }
 
 /// What `text` begins with: a whole string, quoted name or comment, or else a character or two.
 fn token(text: &str, dialect: Dialect) -> &str {
-    let through = |end: &str, from: usize| text[from..].find(end).map_or(text.len(), |at| from + at + end.len());
+    let through = |end: &str, from: usize| {
+        text[from..]
+            .find(end)
+            .map_or(text.len(), |at| from + at + end.len())
+    };
     let quoted = |from: usize, escapes: bool| {
-        let (quote, mut bytes) = (text.as_bytes()[from - 1], text.bytes().enumerate().skip(from));
+        let (quote, mut bytes) = (
+            text.as_bytes()[from - 1],
+            text.bytes().enumerate().skip(from),
+        );
         while let Some((at, byte)) = bytes.next() {
             match byte {
                 b'\\' if escapes => drop(bytes.next()),
@@ -85,16 +135,17 @@ fn token(text: &str, dialect: Dialect) -> &str {
         text.len()
     };
     let length = match (text.as_bytes(), dialect) {
-        ([b'-', b'-', ..], Dialect::Postgres) | ([b'-', b'-', b' ' | b'\t', ..] | [b'#', ..], Dialect::MySql) => {
-            through("\n", 1)
-        }
+        ([b'-', b'-', ..], Dialect::Postgres)
+        | ([b'-', b'-', b' ' | b'\t', ..] | [b'#', ..], Dialect::MySql) => through("\n", 1),
         ([b'/', b'*', ..], _) => through("*/", 2),
         ([b'$', b'$', ..], Dialect::Postgres) => through("$$", 2),
         ([b'E' | b'e', b'\'', ..], Dialect::Postgres) => quoted(2, true),
         ([b'\'' | b'"', ..], _) => quoted(1, dialect == Dialect::MySql),
         ([b'`', ..], Dialect::MySql) => quoted(1, false),
         ([b'?', b'?', ..], Dialect::Postgres) => 2,
-        ([first, ..], _) if first.is_ascii_alphabetic() => text.bytes().take_while(u8::is_ascii_alphabetic).count(),
+        ([first, ..], _) if first.is_ascii_alphabetic() => {
+            text.bytes().take_while(u8::is_ascii_alphabetic).count()
+        }
         _ => text.ceil_char_boundary(1),
     };
     &text[..length]
@@ -107,19 +158,28 @@ mod tests {
     #[test]
     fn only_a_question_mark_outside_strings_and_comments_is_a_placeholder() {
         let params = [Value::Null, Value::Decimal("1.50".into())];
-        let postgres = r#"SELECT ?, '?''?', E'\'?', LIKE'\', "?", $$?$$, j ?? 'k' /* ? */ + ? -- ?"#;
+        let postgres =
+            r#"SELECT ?, '?''?', E'\'?', LIKE'\', "?", $$?$$, j ?? 'k' /* ? */ + ? -- ?"#;
         let bound = r#"SELECT $1 , '?''?', E'\'?', LIKE'\', "?", $$?$$, j ? 'k' /* ? */ + $2::numeric -- ?"#;
         assert_eq!(bind(postgres, &params, Dialect::Postgres).unwrap(), bound);
         let mysql = bind(r"SELECT ?, '温\'?', `?`, 1--? # ?", &params, Dialect::MySql).unwrap();
-        assert_eq!(mysql, r"SELECT ?, '温\'?', `?`, 1--CAST(? AS DECIMAL(65,2)) # ?");
+        assert_eq!(
+            mysql,
+            r"SELECT ?, '温\'?', `?`, 1--CAST(? AS DECIMAL(65,2)) # ?"
+        );
     }
 
     #[test]
     fn a_statement_cannot_end_the_transaction() {
         assert!(check(" -- why\n/* how */ (select 1)").is_ok());
-        for statement in
-            ["commit", "/* select */ COMMIT", "/*! COMMIT */ select", "/* /* */ select */ COMMIT", "", "SET a = 1"]
-        {
+        for statement in [
+            "commit",
+            "/* select */ COMMIT",
+            "/*! COMMIT */ select",
+            "/* /* */ select */ COMMIT",
+            "",
+            "SET a = 1",
+        ] {
             assert!(check(statement).is_err(), "{statement}");
         }
     }

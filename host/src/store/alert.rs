@@ -66,7 +66,20 @@ pub struct AlertReport {
 
 impl From<Alert> for AlertReport {
     fn from(alert: Alert) -> Self {
-        let Alert { uid, plugin, cell, status, level, text, to, data, raised_ms, updated_ms, cleared_by, .. } = alert;
+        let Alert {
+            uid,
+            plugin,
+            cell,
+            status,
+            level,
+            text,
+            to,
+            data,
+            raised_ms,
+            updated_ms,
+            cleared_by,
+            ..
+        } = alert;
         Self {
             uid,
             plugin,
@@ -89,10 +102,18 @@ impl From<Alert> for AlertReport {
 impl Alert {
     /// One of the host's events, in this alert's tenant and key, with the alert as its data.
     pub fn event(&self, id: EventId) -> Event {
-        let Cell { tenant, key, name, .. } = self.cell.clone();
+        let Cell {
+            tenant, key, name, ..
+        } = self.cell.clone();
         let data = serde_json::to_string(&AlertReport::from(self.clone())).unwrap_or_default();
-        let meta = vec![(NAME_IN_META.to_owned(), name.into()), (UID_IN_META.to_owned(), self.uid.to_string())];
-        Event { meta, ..Event::new(id, tenant, Some(key).filter(|key| !key.is_empty()), data) }
+        let meta = vec![
+            (NAME_IN_META.to_owned(), name.into()),
+            (UID_IN_META.to_owned(), self.uid.to_string()),
+        ];
+        Event {
+            meta,
+            ..Event::new(id, tenant, Some(key).filter(|key| !key.is_empty()), data)
+        }
     }
 
     /// The name and the uid of the alert that such an event is about.
@@ -101,7 +122,8 @@ impl Alert {
     }
 
     pub fn cell_named_by(event: &Event) -> Option<(Cell, &str)> {
-        Self::named_by(event).map(|(name, uid)| (Cell::of(event, CellKind::Alert, name.into()), uid))
+        Self::named_by(event)
+            .map(|(name, uid)| (Cell::of(event, CellKind::Alert, name.into()), uid))
     }
 }
 

@@ -6,8 +6,8 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Alert, Carried, Cell, Count, DeadLetter, Deed, Failure, Job, Partition, PluginRecord, Record, Scheduled,
-    SendResult, Seq, Switch, Target, Version,
+    Alert, Carried, Cell, Count, DeadLetter, Deed, Failure, Job, Partition, PluginRecord, Record,
+    Scheduled, SendResult, Seq, Switch, Target, Version,
 };
 use crate::event::{Destination, Event, Name};
 
@@ -43,7 +43,11 @@ pub struct Inbound {
 
 impl Inbound {
     pub fn through(&self) -> Option<&Destination> {
-        if let Ok(Target::Relay(destination)) = &self.target { Some(destination) } else { None }
+        if let Ok(Target::Relay(destination)) = &self.target {
+            Some(destination)
+        } else {
+            None
+        }
     }
 }
 
@@ -152,6 +156,10 @@ pub enum Change {
 impl Change {
     /// Sets one of the host's own cells.
     pub fn remember(cell: Cell, value: &impl Serialize) -> anyhow::Result<Self> {
-        Ok(Self::SetCell { plugin: Name::default(), cell, value: Some(postcard::to_stdvec(value)?.into()) })
+        Ok(Self::SetCell {
+            plugin: Name::default(),
+            cell,
+            value: Some(postcard::to_stdvec(value)?.into()),
+        })
     }
 }

@@ -42,23 +42,35 @@ pub struct Counts(pub(super) BTreeMap<(Name, Name), i64>);
 
 impl Counts {
     pub fn of(&self, plugin: &str, count: Count) -> i64 {
-        self.0.get(&(plugin.into(), count.name())).copied().unwrap_or_default()
+        self.0
+            .get(&(plugin.into(), count.name()))
+            .copied()
+            .unwrap_or_default()
     }
 
     pub fn total(&self, count: Count) -> i64 {
         let wanted = count.name();
-        self.0.iter().filter(|((_, name), _)| *name == wanted).map(|(_, n)| n).sum()
+        self.0
+            .iter()
+            .filter(|((_, name), _)| *name == wanted)
+            .map(|(_, n)| n)
+            .sum()
     }
 
     /// The plugins for which this count is above zero.
     pub fn plugins_with(&self, count: Count) -> impl Iterator<Item = &Name> {
         let wanted = count.name();
-        self.0.iter().filter(move |((_, name), n)| *name == wanted && **n > 0).map(|((plugin, _), _)| plugin)
+        self.0
+            .iter()
+            .filter(move |((_, name), n)| *name == wanted && **n > 0)
+            .map(|((plugin, _), _)| plugin)
     }
 
     pub fn dead(&self, plugin: &str) -> i64 {
         let own = self.0.range((plugin.into(), DEAD.into())..);
-        own.take_while(|((of, name), _)| of == plugin && name.starts_with(DEAD)).map(|(_, n)| n).sum()
+        own.take_while(|((of, name), _)| of == plugin && name.starts_with(DEAD))
+            .map(|(_, n)| n)
+            .sum()
     }
 
     /// Each plugin and cause that has dead letters, and how many.

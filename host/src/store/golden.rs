@@ -11,7 +11,9 @@ use serde::{Serialize, de::DeserializeOwned};
 use super::*;
 use crate::{
     config::Retention,
-    event::{Body, Cascade, Destination, Event, EventId, HeaderNames, Name, Publication, Subscription},
+    event::{
+        Body, Cascade, Destination, Event, EventId, HeaderNames, Name, Publication, Subscription,
+    },
     pipeline::{CallResult, Went},
     sandbox::{Act, Effects, Emit},
 };
@@ -60,7 +62,11 @@ impl Samples {
 
     #[track_caller]
     fn assert_golden(self) {
-        assert!(self.differing.is_empty(), "these are not as in golden.txt:\n{}\n", self.differing.join("\n"));
+        assert!(
+            self.differing.is_empty(),
+            "these are not as in golden.txt:\n{}\n",
+            self.differing.join("\n")
+        );
     }
 }
 
@@ -75,16 +81,28 @@ fn event() -> Arc<Event> {
         time_ms: AT_MS,
         meta: vec![("shift".into(), "night".into())],
         data: r#"{"n":1}"#.into(),
-        cascade: Cascade { root: 300, depth: 200 },
+        cascade: Cascade {
+            root: 300,
+            depth: 200,
+        },
     })
 }
 
 fn cell(kind: CellKind) -> Cell {
-    Cell { kind, tenant: "tenant".into(), key: "key".into(), name: "name".into() }
+    Cell {
+        kind,
+        tenant: "tenant".into(),
+        key: "key".into(),
+        name: "name".into(),
+    }
 }
 
 fn failure() -> Failure {
-    Failure { cause: Cause::Trap, reason: "reason".into(), backtrace: Some("backtrace".into()) }
+    Failure {
+        cause: Cause::Trap,
+        reason: "reason".into(),
+        backtrace: Some("backtrace".into()),
+    }
 }
 
 fn alert() -> Box<Alert> {
@@ -112,8 +130,12 @@ fn plugin() -> Name {
 fn events_jobs_and_dead_letters_are_stored_as_released() {
     let mut samples = Samples::default();
     samples.value("event", event());
-    let progress =
-        Progress { arrived_ms: AT_MS, attempts_ms: vec![1, -2], due_ms: Progress::NEVER_MS, spared_since_ms: Some(3) };
+    let progress = Progress {
+        arrived_ms: AT_MS,
+        attempts_ms: vec![1, -2],
+        due_ms: Progress::NEVER_MS,
+        spared_since_ms: Some(3),
+    };
     samples.value("progress", progress);
     for (name, cause) in CAUSES {
         samples.value(&format!("cause.{name}"), cause);
@@ -150,28 +172,75 @@ fn what_is_scheduled_relayed_or_passed_between_hosts_is_stored_as_released() {
     let mut samples = Samples::default();
     samples.value("destination.queue", Destination::Queue("queue".into()));
     samples.value("destination.broadcast", Destination::Broadcast);
-    samples.value("destination.exchange", Destination::Exchange("exchange".into()));
-    let headers =
-        HeaderNames { uid: Some("uid".into()), tenant: None, key: Some("key".into()), time: Some("at".into()) };
-    let publication = Publication { exchange: "exchange".into(), routing_key: "a.b".into(), bare: Some(headers) };
+    samples.value(
+        "destination.exchange",
+        Destination::Exchange("exchange".into()),
+    );
+    let headers = HeaderNames {
+        uid: Some("uid".into()),
+        tenant: None,
+        key: Some("key".into()),
+        time: Some("at".into()),
+    };
+    let publication = Publication {
+        exchange: "exchange".into(),
+        routing_key: "a.b".into(),
+        bare: Some(headers),
+    };
     let published = Destination::Published(Arc::new(publication));
-    samples.bytes("outbox_row.published", &OutboxRow::pack(&event(), &published).unwrap());
+    samples.bytes(
+        "outbox_row.published",
+        &OutboxRow::pack(&event(), &published).unwrap(),
+    );
     samples.value("destination.published", published);
     samples.value("target.other_services", Target::OtherServices);
-    samples.value("switch.runaway", Switch::Runaway { plugin: plugin(), version: VERSION });
+    samples.value(
+        "switch.runaway",
+        Switch::Runaway {
+            plugin: plugin(),
+            version: VERSION,
+        },
+    );
     samples.value("target.subscribers", Target::Subscribers);
     samples.value("target.plugin", Target::Plugin(plugin()));
     samples.value("target.relay", Target::Relay(Destination::Broadcast));
     samples.value("target.open_alerts", Target::OpenAlerts);
-    samples.value("scheduled", Scheduled { event: event(), target: Target::Plugin(plugin()) });
+    samples.value(
+        "scheduled",
+        Scheduled {
+            event: event(),
+            target: Target::Plugin(plugin()),
+        },
+    );
     samples.value("timer", (plugin(), cell(CellKind::Timer)));
 
-    let ask = Ask { host: 3, number: 4, plugins: Some(vec![plugin()]) };
-    let inbound = |target| Inbound { event: event(), target, deliver_at_ms: Some(AT_MS + 1), arrived_ms: AT_MS + 2 };
-    let events = vec![inbound(Ok(Target::Subscribers)), inbound(Err(Box::new(failure())))];
+    let ask = Ask {
+        host: 3,
+        number: 4,
+        plugins: Some(vec![plugin()]),
+    };
+    let inbound = |target| Inbound {
+        event: event(),
+        target,
+        deliver_at_ms: Some(AT_MS + 1),
+        arrived_ms: AT_MS + 2,
+    };
+    let events = vec![
+        inbound(Ok(Target::Subscribers)),
+        inbound(Err(Box::new(failure()))),
+    ];
     samples.value("inbox_row", (Some(ask), events));
-    for (name, outcome) in [("done", Went::Done), ("waiting", Went::Waiting), ("dead", Went::Dead)] {
-        let result = CallResult { uid: "uid".into(), plugin: Some(plugin()), outcome, reason: Some("reason".into()) };
+    for (name, outcome) in [
+        ("done", Went::Done),
+        ("waiting", Went::Waiting),
+        ("dead", Went::Dead),
+    ] {
+        let result = CallResult {
+            uid: "uid".into(),
+            plugin: Some(plugin()),
+            outcome,
+            reason: Some("reason".into()),
+        };
         samples.value(&format!("call_result.{name}"), result);
     }
     samples.assert_golden();
@@ -180,8 +249,12 @@ fn what_is_scheduled_relayed_or_passed_between_hosts_is_stored_as_released() {
 #[test]
 fn cells_are_stored_as_released() {
     let mut samples = Samples::default();
-    let kinds =
-        [("state", CellKind::State), ("timer", CellKind::Timer), ("alert", CellKind::Alert), ("host", CellKind::Host)];
+    let kinds = [
+        ("state", CellKind::State),
+        ("timer", CellKind::Timer),
+        ("alert", CellKind::Alert),
+        ("host", CellKind::Host),
+    ];
     for (name, kind) in kinds {
         samples.value(&format!("cell.{name}"), cell(kind));
         samples.bytes(&format!("cell.{name}.column"), &[kind as u8]);
@@ -192,10 +265,23 @@ fn cells_are_stored_as_released() {
     let schedule_mark = ("0 0 1 7 * UTC".to_owned(), AT_MS);
     let known_troubles = BTreeMap::from([((Name::from("backlog"), plugin()), (2_i64, true))]);
     for (name, change) in [
-        ("host_cell.schedule_mark", Change::remember(Cell::host("schedule", "yearly"), &schedule_mark)),
-        ("host_cell.known_troubles", Change::remember(Cell::host("troubles", ""), &known_troubles)),
+        (
+            "host_cell.schedule_mark",
+            Change::remember(Cell::host("schedule", "yearly"), &schedule_mark),
+        ),
+        (
+            "host_cell.known_troubles",
+            Change::remember(Cell::host("troubles", ""), &known_troubles),
+        ),
     ] {
-        let Ok(Change::SetCell { plugin, cell, value }) = change else { panic!("{name} is not a cell") };
+        let Ok(Change::SetCell {
+            plugin,
+            cell,
+            value,
+        }) = change
+        else {
+            panic!("{name} is not a cell")
+        };
         samples.value(name, (plugin, cell, value));
     }
     samples.assert_golden();
@@ -211,9 +297,19 @@ fn alerts_and_sends_are_stored_as_released() {
     for status in [AlertStatus::Open, AlertStatus::Cleared, AlertStatus::Notice] {
         samples.value(&format!("alert_status.{status}"), status);
     }
-    for outcome in [SendOutcome::Queued, SendOutcome::Waiting, SendOutcome::Sent, SendOutcome::Dead] {
-        let result =
-            SendResult { outcome, attempt: 5, reason: Some("reason".into()), at_ms: AT_MS, uid: Some("uid".into()) };
+    for outcome in [
+        SendOutcome::Queued,
+        SendOutcome::Waiting,
+        SendOutcome::Sent,
+        SendOutcome::Dead,
+    ] {
+        let result = SendResult {
+            outcome,
+            attempt: 5,
+            reason: Some("reason".into()),
+            at_ms: AT_MS,
+            uid: Some("uid".into()),
+        };
         samples.value(&format!("send_result.{outcome}"), result);
     }
     samples.assert_golden();
@@ -222,22 +318,48 @@ fn alerts_and_sends_are_stored_as_released() {
 #[test]
 fn switches_the_audit_and_plugin_records_are_stored_as_released() {
     let mut samples = Samples::default();
-    samples.value("switch.event", Switch::Event { tenant: Some("tenant".into()), id: EventId::new(1, 2) });
-    samples.value("switch.alert", Switch::Alert { tenant: None, name: "name".into() });
+    samples.value(
+        "switch.event",
+        Switch::Event {
+            tenant: Some("tenant".into()),
+            id: EventId::new(1, 2),
+        },
+    );
+    samples.value(
+        "switch.alert",
+        Switch::Alert {
+            tenant: None,
+            name: "name".into(),
+        },
+    );
     samples.value("switch.plugin", Switch::Plugin(plugin()));
     let entry = Deed::new("by", "why", "action", "subject");
-    samples.value("audit_entry", Deed { uid: "uid".into(), at_ms: AT_MS, count: Some(300), ..entry });
+    samples.value(
+        "audit_entry",
+        Deed {
+            uid: "uid".into(),
+            at_ms: AT_MS,
+            count: Some(300),
+            ..entry
+        },
+    );
 
     samples.value("version_of_a_file", Version::of(b"\0asm"));
-    let standings =
-        [("unproven", Standing::Unproven), ("probation", Standing::Probation), ("healthy", Standing::Healthy)];
+    let standings = [
+        ("unproven", Standing::Unproven),
+        ("probation", Standing::Probation),
+        ("healthy", Standing::Healthy),
+    ];
     for (name, standing) in standings {
         let record = PluginRecord {
             serving: VERSION,
             standing,
             previous: Some(Version(1)),
             rolled_back: Some(Version(2)),
-            subscriptions: vec![Subscription::Event(EventId::new(1, 2)), Subscription::Module(255)],
+            subscriptions: vec![
+                Subscription::Event(EventId::new(1, 2)),
+                Subscription::Module(255),
+            ],
             retired: true,
         };
         samples.value(&format!("plugin_record.{name}"), record);
@@ -282,17 +404,76 @@ fn history_is_stored_as_released() {
     let reason = || "reason".to_owned();
     let emitted = vec![(EventId::new(3, 4), "emitted".into())];
     for (name, step) in [
-        ("received", Step::Received { event: event(), source: Source::Broker }),
+        (
+            "received",
+            Step::Received {
+                event: event(),
+                source: Source::Broker,
+            },
+        ),
         ("delayed", Step::Delayed { until_ms: AT_MS }),
         ("dropped", Step::Dropped),
-        ("queued", Step::Queued { destination: Destination::Broadcast }),
-        ("relayed", Step::Relayed { destination: Destination::Broadcast }),
-        ("done", Step::Done { plugin: plugin(), version, attempt: 5, emitted }),
+        (
+            "queued",
+            Step::Queued {
+                destination: Destination::Broadcast,
+            },
+        ),
+        (
+            "relayed",
+            Step::Relayed {
+                destination: Destination::Broadcast,
+            },
+        ),
+        (
+            "done",
+            Step::Done {
+                plugin: plugin(),
+                version,
+                attempt: 5,
+                emitted,
+            },
+        ),
         ("cancelled", Step::Cancelled { plugin: plugin() }),
-        ("failed", Step::Failed { plugin: plugin(), version, attempt: 5, cause, reason: reason(), retry_ms: AT_MS }),
-        ("dead", Step::Dead { plugin: Some(plugin()), version, attempt: 5, cause, reason: reason(), id: 300 }),
-        ("replayed", Step::Replayed { id: 300, by: "by".into(), why: "why".into(), corrected_as: Some("new".into()) }),
-        ("discarded", Step::Discarded { id: 300, by: "by".into(), why: "why".into() }),
+        (
+            "failed",
+            Step::Failed {
+                plugin: plugin(),
+                version,
+                attempt: 5,
+                cause,
+                reason: reason(),
+                retry_ms: AT_MS,
+            },
+        ),
+        (
+            "dead",
+            Step::Dead {
+                plugin: Some(plugin()),
+                version,
+                attempt: 5,
+                cause,
+                reason: reason(),
+                id: 300,
+            },
+        ),
+        (
+            "replayed",
+            Step::Replayed {
+                id: 300,
+                by: "by".into(),
+                why: "why".into(),
+                corrected_as: Some("new".into()),
+            },
+        ),
+        (
+            "discarded",
+            Step::Discarded {
+                id: 300,
+                by: "by".into(),
+                why: "why".into(),
+            },
+        ),
         ("switched_off", Step::SwitchedOff),
     ] {
         samples.value(&format!("step.{name}"), step);
@@ -304,19 +485,44 @@ fn history_is_stored_as_released() {
 fn the_effects_in_andon_calls_are_stored_as_released() {
     let mut samples = Samples::default();
     let effects = Effects {
-        cells: vec![(cell(CellKind::State), Some(Bytes::from_static(b"value"))), (cell(CellKind::Timer), None)],
-        emits: vec![Emit { event: event(), due_ms: Some(AT_MS + 1) }],
+        cells: vec![
+            (cell(CellKind::State), Some(Bytes::from_static(b"value"))),
+            (cell(CellKind::Timer), None),
+        ],
+        emits: vec![Emit {
+            event: event(),
+            due_ms: Some(AT_MS + 1),
+        }],
         acts: vec![Act::CancelTimer(cell(CellKind::Timer))],
         bytes: 300,
     };
     samples.value("effects", effects);
     for (name, act) in [
-        ("set_timer", Act::SetTimer { cell: cell(CellKind::Timer), due_ms: AT_MS + 1, event: event() }),
+        (
+            "set_timer",
+            Act::SetTimer {
+                cell: cell(CellKind::Timer),
+                due_ms: AT_MS + 1,
+                event: event(),
+            },
+        ),
         ("cancel_timer", Act::CancelTimer(cell(CellKind::Timer))),
         ("raise", Act::Raise(alert())),
-        ("clear", Act::Clear { cell: cell(CellKind::Alert), by: "by".into() }),
+        (
+            "clear",
+            Act::Clear {
+                cell: cell(CellKind::Alert),
+                by: "by".into(),
+            },
+        ),
         ("save_alert", Act::SaveAlert(alert())),
-        ("carry", Act::Carry(Box::new(Carried { alert_uid: "uid".into(), timer: cell(CellKind::Timer) }))),
+        (
+            "carry",
+            Act::Carry(Box::new(Carried {
+                alert_uid: "uid".into(),
+                timer: cell(CellKind::Timer),
+            })),
+        ),
     ] {
         samples.value(&format!("act.{name}"), act);
     }
@@ -327,20 +533,52 @@ fn the_effects_in_andon_calls_are_stored_as_released() {
 fn fingerprints_and_partitions_are_hashed_as_released() {
     let mut samples = Samples::default();
     samples.value("fingerprint", event().fingerprint());
-    let meta = vec![("specversion".into(), "1.0".into()), ("source".into(), "/press".into())];
-    samples.value("fingerprint.cloud_event", Event { meta, ..Event::clone(&event()) }.fingerprint());
-    let relayed = Record::new(&event(), AT_MS, Step::Dropped).passing(Some(&Destination::Queue("queue".into())));
+    let meta = vec![
+        ("specversion".into(), "1.0".into()),
+        ("source".into(), "/press".into()),
+    ];
+    samples.value(
+        "fingerprint.cloud_event",
+        Event {
+            meta,
+            ..Event::clone(&event())
+        }
+        .fingerprint(),
+    );
+    let relayed = Record::new(&event(), AT_MS, Step::Dropped)
+        .passing(Some(&Destination::Queue("queue".into())));
     samples.value("fingerprint.passing_through", relayed.fingerprint);
 
     // There are only 64 partitions, so one sample could match by chance.
-    let names = ["a", "key", "钥匙", "troubles", "tidy", "a key that is longer than sixteen bytes"];
+    let names = [
+        "a",
+        "key",
+        "钥匙",
+        "troubles",
+        "tidy",
+        "a key that is longer than sixteen bytes",
+    ];
     let partition = |tenant: &str, key: Option<&str>| {
-        let event = Event::new(EventId(1), tenant.into(), key.map(Name::from), String::new());
+        let event = Event::new(
+            EventId(1),
+            tenant.into(),
+            key.map(Name::from),
+            String::new(),
+        );
         i64::from(Partition::of(&event))
     };
-    samples.value("partition.by_key", names.map(|key| partition("tenant", Some(key))));
-    samples.value("partition.without_key", names.map(|tenant| partition(tenant, None)));
-    samples.value("partition.by_name", names.map(|name| i64::from(Partition::named(name))));
+    samples.value(
+        "partition.by_key",
+        names.map(|key| partition("tenant", Some(key))),
+    );
+    samples.value(
+        "partition.without_key",
+        names.map(|tenant| partition(tenant, None)),
+    );
+    samples.value(
+        "partition.by_name",
+        names.map(|name| i64::from(Partition::named(name))),
+    );
     samples.assert_golden();
 }
 
@@ -349,27 +587,74 @@ fn fingerprints_and_partitions_are_hashed_as_released() {
 fn the_state_log_and_the_uid_index_are_stored_as_released() {
     let folder = tempfile::tempdir().unwrap();
     // With no window, the log is sealed as soon as the dedup clock has moved.
-    let retention = Retention { dedup: "0s".parse().unwrap(), ..Retention::default() };
+    let retention = Retention {
+        dedup: "0s".parse().unwrap(),
+        ..Retention::default()
+    };
     let (_store, mut writer) = Sqlite::open(folder.path(), retention, u64::MAX).unwrap();
     let file = rusqlite::Connection::open(folder.path().join("andon.db")).unwrap();
     let first = |sql: &str| file.query_row(sql, [], |row| row.get::<_, Vec<u8>>(0));
-    let record = |uid: &str| Record::new(&Event { uid: uid.into(), ..Event::clone(&event()) }, AT_MS, Step::Dropped);
+    let record = |uid: &str| {
+        Record::new(
+            &Event {
+                uid: uid.into(),
+                ..Event::clone(&event())
+            },
+            AT_MS,
+            Step::Dropped,
+        )
+    };
 
     let mut samples = Samples::default();
     let value = Some(Bytes::from_static(b"value"));
-    let changes = vec![Change::SetCell { plugin: plugin(), cell: cell(CellKind::State), value }];
-    writer.commit(&Commit { number: 300, changes, history: vec![record("uid")], ..Commit::default() }).unwrap();
-    samples.bytes("sqlite.cell_log", &first("SELECT writes FROM cell_log").unwrap());
-    samples.bytes("sqlite.history", &first("SELECT records FROM history").unwrap());
-    samples.bytes("sqlite.uid_entry", &first("SELECT entries FROM uid_log").unwrap());
+    let changes = vec![Change::SetCell {
+        plugin: plugin(),
+        cell: cell(CellKind::State),
+        value,
+    }];
+    writer
+        .commit(&Commit {
+            number: 300,
+            changes,
+            history: vec![record("uid")],
+            ..Commit::default()
+        })
+        .unwrap();
+    samples.bytes(
+        "sqlite.cell_log",
+        &first("SELECT writes FROM cell_log").unwrap(),
+    );
+    samples.bytes(
+        "sqlite.history",
+        &first("SELECT records FROM history").unwrap(),
+    );
+    samples.bytes(
+        "sqlite.uid_entry",
+        &first("SELECT entries FROM uid_log").unwrap(),
+    );
 
     // Enough for a filter of two blocks.
     let history = (0..40).map(|number| record(&number.to_string())).collect();
-    writer.commit(&Commit { number: 301, history, ..Commit::default() }).unwrap();
+    writer
+        .commit(&Commit {
+            number: 301,
+            history,
+            ..Commit::default()
+        })
+        .unwrap();
     std::thread::sleep(std::time::Duration::from_millis(5));
     writer.tidy(true).unwrap();
-    samples.bytes("sqlite.uid_filter", &first("SELECT filter FROM uid_segments").unwrap());
-    samples.bytes("sqlite.uid_block.start", &first("SELECT substr(entries, 1, 72) FROM uid_blocks").unwrap());
-    samples.bytes("sqlite.uid_block.last_entry", &first("SELECT last_entry FROM uid_blocks").unwrap());
+    samples.bytes(
+        "sqlite.uid_filter",
+        &first("SELECT filter FROM uid_segments").unwrap(),
+    );
+    samples.bytes(
+        "sqlite.uid_block.start",
+        &first("SELECT substr(entries, 1, 72) FROM uid_blocks").unwrap(),
+    );
+    samples.bytes(
+        "sqlite.uid_block.last_entry",
+        &first("SELECT last_entry FROM uid_blocks").unwrap(),
+    );
     samples.assert_golden();
 }

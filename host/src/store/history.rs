@@ -21,7 +21,13 @@ pub struct Record {
 
 impl Record {
     pub fn new(event: &Event, at_ms: i64, step: Step) -> Self {
-        Self { fingerprint: event.fingerprint(), event_id: event.id, tenant: event.tenant.clone(), at_ms, step }
+        Self {
+            fingerprint: event.fingerprint(),
+            event_id: event.id,
+            tenant: event.tenant.clone(),
+            at_ms,
+            step,
+        }
     }
 
     /// For an event that only passes through to a queue or an exchange. Should it come back to this
@@ -117,8 +123,22 @@ pub enum Source {
 
 impl From<&DeadLetter> for Step {
     fn from(letter: &DeadLetter) -> Self {
-        let DeadLetter { id, plugin, version, attempts_ms, failure: Failure { cause, reason, .. }, .. } = letter;
+        let DeadLetter {
+            id,
+            plugin,
+            version,
+            attempts_ms,
+            failure: Failure { cause, reason, .. },
+            ..
+        } = letter;
         let (plugin, attempt) = (plugin.clone(), attempts_ms.len() as u32);
-        Self::Dead { plugin, version: *version, attempt, cause: *cause, reason: reason.clone(), id: *id }
+        Self::Dead {
+            plugin,
+            version: *version,
+            attempt,
+            cause: *cause,
+            reason: reason.clone(),
+            id: *id,
+        }
     }
 }

@@ -23,7 +23,10 @@ use serde::{Serialize, de::DeserializeOwned};
 
 use self::sqlite::Sqlite;
 pub use self::{
-    alert::{Alert, AlertFilter, AlertLevel, AlertReport, AlertRow, AlertStatus, Carried, SendOutcome, SendResult},
+    alert::{
+        Alert, AlertFilter, AlertLevel, AlertReport, AlertRow, AlertStatus, Carried, SendOutcome,
+        SendResult,
+    },
     commit::{Ask, Change, Commit, Inbound, Intake},
     counts::{Count, Counts},
     history::{Record, Source, Step},
@@ -33,8 +36,8 @@ pub use self::{
     postgres::{Heartbeat, InboxPage, Member, Postgres, ServicePlugin},
     reads::{DeadFilter, DeadSearch, Page, StateFilter},
     rows::{
-        Cause, Cell, CellKind, DeadLetter, Deed, DuePlace, Failure, Job, Payload, PluginRecord, Progress, Scheduled,
-        Seq, Standing, Switch, Target, Version,
+        Cause, Cell, CellKind, DeadLetter, Deed, DuePlace, Failure, Job, Payload, PluginRecord,
+        Progress, Scheduled, Seq, Standing, Switch, Target, Version,
     },
     sqlite::backup,
 };
@@ -97,7 +100,11 @@ impl Store {
 
     /// `Some` if other hosts may use it too.
     pub fn shared(&self) -> Option<&Arc<Postgres>> {
-        if let Self::Postgres(store) = self { Some(store) } else { None }
+        if let Self::Postgres(store) = self {
+            Some(store)
+        } else {
+            None
+        }
     }
 
     pub fn id(&self) -> u64 {
@@ -109,7 +116,8 @@ impl Store {
 
     /// Whether the work that goes by this name, such as a queue or a schedule, is this host's to do.
     pub fn holds(&self, name: &str) -> bool {
-        self.shared().is_none_or(|store| store.held().contains(Partition::named(name)))
+        self.shared()
+            .is_none_or(|store| store.held().contains(Partition::named(name)))
     }
 
     /// Whether no other host can have been given this one's partitions.
@@ -120,7 +128,11 @@ impl Store {
     /// Whether this is the first time within the window that the fingerprint is claimed. The caller must go on to
     /// commit a record with it. A shared store tells duplicates only as it commits an [`Intake`].
     pub fn claim(&self, fingerprint: Fingerprint) -> Result<bool> {
-        if let Self::Sqlite(store) = self { store.claim(fingerprint) } else { Ok(true) }
+        if let Self::Sqlite(store) = self {
+            store.claim(fingerprint)
+        } else {
+            Ok(true)
+        }
     }
 
     /// Runs a read from async code.
@@ -133,9 +145,17 @@ impl Store {
     }
 
     /// What [`Change::remember`] has set.
-    pub async fn remembered<T: DeserializeOwned + Send + 'static>(&self, cell: Cell) -> Result<Option<T>> {
-        self.blocking(move |store| Ok(store.cell("", &cell)?.map(|bytes| postcard::from_bytes(&bytes)).transpose()?))
-            .await
+    pub async fn remembered<T: DeserializeOwned + Send + 'static>(
+        &self,
+        cell: Cell,
+    ) -> Result<Option<T>> {
+        self.blocking(move |store| {
+            Ok(store
+                .cell("", &cell)?
+                .map(|bytes| postcard::from_bytes(&bytes))
+                .transpose()?)
+        })
+        .await
     }
 }
 

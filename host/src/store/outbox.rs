@@ -25,7 +25,15 @@ impl OutboxRow {
 
     pub(super) fn unpack(id: u64, bytes: &[u8]) -> Result<Self> {
         let (event, rest) = postcard::take_from_bytes(bytes)?;
-        let publication = if rest.is_empty() { None } else { Some(postcard::from_bytes(rest)?) };
-        Ok(Self { id, event, publication })
+        let publication = if rest.is_empty() {
+            None
+        } else {
+            Some(postcard::from_bytes(rest)?)
+        };
+        Ok(Self {
+            id,
+            event,
+            publication,
+        })
     }
 }

@@ -6,8 +6,8 @@ use anyhow::{Context, Result};
 use bytes::Bytes;
 
 use super::{
-    AlertFilter, AlertRow, Cause, Cell, Counts, DeadLetter, Deed, DuePlace, Job, OutboxRow, PluginRecord, Record,
-    Scheduled, SendResult, Seq, Store, Switch, Version,
+    AlertFilter, AlertRow, Cause, Cell, Counts, DeadLetter, Deed, DuePlace, Job, OutboxRow,
+    PluginRecord, Record, Scheduled, SendResult, Seq, Store, Switch, Version,
 };
 use crate::event::{Destination, Name};
 
@@ -24,7 +24,10 @@ pub struct Page {
 impl Page {
     /// For a list that runs backwards.
     pub(super) fn before(self) -> i64 {
-        i64::try_from(self.after).ok().filter(|after| *after > 0).unwrap_or(i64::MAX)
+        i64::try_from(self.after)
+            .ok()
+            .filter(|after| *after > 0)
+            .unwrap_or(i64::MAX)
     }
 }
 

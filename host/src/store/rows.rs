@@ -25,8 +25,17 @@ pub struct Job {
 impl Job {
     /// Stands in for a dead letter, to hold its key.
     pub(super) fn holding(seq: Seq, payload: Payload) -> Result<Self> {
-        let Payload::Event(event) = payload else { bail!("dead letter {seq} has a key but no event") };
-        Ok(Self { seq, event, progress: Progress { due_ms: Progress::NEVER_MS, ..Progress::default() } })
+        let Payload::Event(event) = payload else {
+            bail!("dead letter {seq} has a key but no event")
+        };
+        Ok(Self {
+            seq,
+            event,
+            progress: Progress {
+                due_ms: Progress::NEVER_MS,
+                ..Progress::default()
+            },
+        })
     }
 
     /// The number of its next attempt.
@@ -98,7 +107,11 @@ pub struct Failure {
 
 impl Failure {
     pub fn new(cause: Cause, reason: impl Into<String>) -> Self {
-        Self { cause, reason: reason.into(), backtrace: None }
+        Self {
+            cause,
+            reason: reason.into(),
+            backtrace: None,
+        }
     }
 }
 
@@ -123,9 +136,16 @@ pub enum Payload {
 impl DeadLetter {
     /// Its plugin, tenant, key and uid, each empty if it has none.
     pub(super) fn names(&self) -> [&str; 4] {
-        let name = |of: fn(&Event) -> Option<&str>| self.event().and_then(|event| of(event)).unwrap_or_default();
+        let name = |of: fn(&Event) -> Option<&str>| {
+            self.event().and_then(|event| of(event)).unwrap_or_default()
+        };
         let plugin = self.plugin.as_deref().unwrap_or_default();
-        [plugin, name(|event| Some(&event.tenant)), name(|event| event.key.as_deref()), name(|event| Some(&event.uid))]
+        [
+            plugin,
+            name(|event| Some(&event.tenant)),
+            name(|event| event.key.as_deref()),
+            name(|event| Some(&event.uid)),
+        ]
     }
 
     /// What is stored of it beside those, its time and its payload.
@@ -133,10 +153,24 @@ impl DeadLetter {
         super::pack(&(self.version, &self.attempts_ms, &self.failure))
     }
 
-    pub(super) fn stored(id: Seq, plugin: &str, at_ms: i64, details: &[u8], payload: &[u8]) -> Result<Self> {
+    pub(super) fn stored(
+        id: Seq,
+        plugin: &str,
+        at_ms: i64,
+        details: &[u8],
+        payload: &[u8],
+    ) -> Result<Self> {
         let (version, attempts_ms, failure) = postcard::from_bytes(details)?;
         let plugin = (!plugin.is_empty()).then(|| plugin.into());
-        Ok(Self { id, plugin, version, at_ms, attempts_ms, failure, payload: postcard::from_bytes(payload)? })
+        Ok(Self {
+            id,
+            plugin,
+            version,
+            at_ms,
+            attempts_ms,
+            failure,
+            payload: postcard::from_bytes(payload)?,
+        })
     }
 
     /// Whether the event died on its way to the broker, and not on its way to a plugin.
@@ -165,12 +199,22 @@ pub struct Cell {
 impl Cell {
     /// The cell of this name for the event's tenant and key.
     pub fn of(event: &Event, kind: CellKind, name: Name) -> Self {
-        Self { kind, tenant: event.tenant.clone(), key: event.key.clone().unwrap_or_default(), name }
+        Self {
+            kind,
+            tenant: event.tenant.clone(),
+            key: event.key.clone().unwrap_or_default(),
+            name,
+        }
     }
 
     /// One of the host's own.
     pub fn host(key: &str, name: &str) -> Self {
-        Self { kind: CellKind::Host, tenant: Name::default(), key: key.into(), name: name.into() }
+        Self {
+            kind: CellKind::Host,
+            tenant: Name::default(),
+            key: key.into(),
+            name: name.into(),
+        }
     }
 }
 
@@ -206,9 +250,15 @@ pub struct DuePlace {
 }
 
 impl DuePlace {
-    pub const START: Self = Self { due_ms: Scheduled::AT_ONCE_MS, id: 0 };
+    pub const START: Self = Self {
+        due_ms: Scheduled::AT_ONCE_MS,
+        id: 0,
+    };
     /// After the events that have no delay, and before all that have a due time.
-    pub const START_OF_TIMED: Self = Self { due_ms: Scheduled::AT_ONCE_MS + 1, id: 0 };
+    pub const START_OF_TIMED: Self = Self {
+        due_ms: Scheduled::AT_ONCE_MS + 1,
+        id: 0,
+    };
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -252,8 +302,21 @@ pub struct Deed {
 
 impl Deed {
     pub fn new(by: &str, why: &str, action: &str, subject: impl ToString) -> Self {
-        let (by, why, action, subject) = (by.to_owned(), why.to_owned(), action.to_owned(), subject.to_string());
-        Self { uid: new_uid(), at_ms: now_ms(), by, why, action, subject, count: None }
+        let (by, why, action, subject) = (
+            by.to_owned(),
+            why.to_owned(),
+            action.to_owned(),
+            subject.to_string(),
+        );
+        Self {
+            uid: new_uid(),
+            at_ms: now_ms(),
+            by,
+            why,
+            action,
+            subject,
+            count: None,
+        }
     }
 }
 
@@ -263,7 +326,11 @@ pub struct Version(#[serde(with = "postcard::fixint::le")] pub u64);
 
 impl Version {
     pub fn of(wasm: &[u8]) -> Self {
-        Self(Sha256::digest(wasm)[..8].iter().fold(0, |hash, &byte| hash << 8 | u64::from(byte)))
+        Self(
+            Sha256::digest(wasm)[..8]
+                .iter()
+                .fold(0, |hash, &byte| hash << 8 | u64::from(byte)),
+        )
     }
 }
 

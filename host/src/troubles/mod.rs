@@ -44,9 +44,29 @@ pub async fn run(host: &Host) {
         return;
     }
     let cell = Cell::host("troubles", "");
-    let known = host.pipeline.store.remembered(cell.clone()).await.ok().flatten().unwrap_or_default();
-    let (raised, before, throttle) = (BTreeMap::new(), BTreeSet::new(), Throttle::new(RAISES, QUIET));
-    let (mut finder, mut teller) = (Finder::default(), Teller { host, known, raised, before, throttle });
+    let known = host
+        .pipeline
+        .store
+        .remembered(cell.clone())
+        .await
+        .ok()
+        .flatten()
+        .unwrap_or_default();
+    let (raised, before, throttle) = (
+        BTreeMap::new(),
+        BTreeSet::new(),
+        Throttle::new(RAISES, QUIET),
+    );
+    let (mut finder, mut teller) = (
+        Finder::default(),
+        Teller {
+            host,
+            known,
+            raised,
+            before,
+            throttle,
+        },
+    );
     loop {
         tokio::time::sleep(LOOK_EVERY).await;
         if !host.pipeline.listeners().borrow().system {
@@ -56,17 +76,29 @@ pub async fn run(host: &Host) {
         let (whole, gate) = (found.is_ok(), host.pipeline.intake_stopped());
         let store_trouble = gate.or_else(|| found.as_ref().err().map(|error| format!("{error:#}")));
         let mut found = found.unwrap_or_default();
-        found.extend(
-            store_trouble
-                .map(|text| ((STORE_FAILING.into(), "store".into()), Trouble { text, degree: 0, echo: false })),
-        );
+        found.extend(store_trouble.map(|text| {
+            (
+                (STORE_FAILING.into(), "store".into()),
+                Trouble {
+                    text,
+                    degree: 0,
+                    echo: false,
+                },
+            )
+        }));
 
         let known = teller.known.clone();
         let arrivals = teller.tell(found, whole);
         if teller.known != known {
-            let changes = Change::remember(cell.clone(), &teller.known).into_iter().collect();
+            let changes = Change::remember(cell.clone(), &teller.known)
+                .into_iter()
+                .collect();
             // Plugins are called at once. The commit may be what is failing, so it is not waited for.
-            drop(host.pipeline.submit(Batch { arrivals, changes, ..Batch::default() }));
+            drop(host.pipeline.submit(Batch {
+                arrivals,
+                changes,
+                ..Batch::default()
+            }));
         }
     }
 }
@@ -75,19 +107,29 @@ impl Teller<'_> {
     /// Unless `whole`, what is missing from `found` has not ended.
     fn tell(&mut self, found: BTreeMap<Subject, Trouble>, whole: bool) -> Vec<Arrival> {
         let service = self.host.config().service.clone();
-        let ended = self.known.extract_if(.., |subject, _| whole && !found.contains_key(subject));
-        let mut arrivals: Vec<_> =
-            ended.filter(|(_, (_, told))| *told).map(|(subject, _)| event(&service, &subject, None)).collect();
+        let ended = self
+            .known
+            .extract_if(.., |subject, _| whole && !found.contains_key(subject));
+        let mut arrivals: Vec<_> = ended
+            .filter(|(_, (_, told))| *told)
+            .map(|(subject, _)| event(&service, &subject, None))
+            .collect();
 
         self.raised.retain(|_, at| at.elapsed() < QUIET);
         let before = std::mem::replace(&mut self.before, found.keys().cloned().collect());
-        for (subject, trouble) in found.into_iter().filter(|(subject, _)| before.contains(subject)) {
+        for (subject, trouble) in found
+            .into_iter()
+            .filter(|(subject, _)| before.contains(subject))
+        {
             let known = self.known.get(&subject).copied();
             if known.is_some_and(|(degree, _)| degree >= trouble.degree) {
                 continue;
             }
             if trouble.echo {
-                self.known.insert(subject, (trouble.degree, known.is_some_and(|(_, told)| told)));
+                self.known.insert(
+                    subject,
+                    (trouble.degree, known.is_some_and(|(_, told)| told)),
+                );
             } else if !self.raised.contains_key(&subject) && self.throttle.allows() {
                 arrivals.push(event(&service, &subject, Some(trouble.text)));
                 self.raised.insert(subject.clone(), Instant::now());
@@ -100,7 +142,13 @@ impl Teller<'_> {
 
 /// With no text, the trouble has ended.
 fn event(service: &str, (kind, subject): &Subject, text: Option<String>) -> Arrival {
-    let data = json!({ "service": service, "subject": subject, "resolved": text.is_none(), "text": text });
-    let event = Event::new(EventId::SYSTEM, Name::default(), Some(format!("andon.{kind}").into()), data.to_string());
+    let data =
+        json!({ "service": service, "subject": subject, "resolved": text.is_none(), "text": text });
+    let event = Event::new(
+        EventId::SYSTEM,
+        Name::default(),
+        Some(format!("andon.{kind}").into()),
+        data.to_string(),
+    );
     Arrival::from_inside(Arc::new(event), Source::Host, Target::Subscribers)
 }

@@ -5,7 +5,12 @@ use std::fmt;
 /// serde's messages that start like this go on to quote the value, and then say what was expected.
 const PREFIXES_WITH_VALUE: [&str; 3] = ["invalid type: ", "invalid value: ", "unknown variant "];
 /// serde's messages that start like this give only the names of fields, or a count.
-const PREFIXES_WITHOUT_VALUE: [&str; 4] = ["missing field ", "unknown field ", "duplicate field ", "invalid length "];
+const PREFIXES_WITHOUT_VALUE: [&str; 4] = [
+    "missing field ",
+    "unknown field ",
+    "duplicate field ",
+    "invalid length ",
+];
 
 #[derive(Debug)]
 pub(crate) enum DecodeError {
@@ -27,7 +32,10 @@ impl DecodeError {
         let message = error.to_string();
         Self::WrongShape {
             path: path.strip_prefix('.').unwrap_or(path).to_owned(),
-            cause: message.strip_suffix(&position).unwrap_or(&message).to_owned(),
+            cause: message
+                .strip_suffix(&position)
+                .unwrap_or(&message)
+                .to_owned(),
         }
     }
 
@@ -45,14 +53,25 @@ impl DecodeError {
 
 /// Removes the quoted value from one of serde's messages.
 fn redact(cause: &str) -> String {
-    if PREFIXES_WITHOUT_VALUE.iter().any(|prefix| cause.starts_with(prefix)) {
+    if PREFIXES_WITHOUT_VALUE
+        .iter()
+        .any(|prefix| cause.starts_with(prefix))
+    {
         return cause.to_owned();
     }
     // The value may itself contain quotes or ", expected ", so everything between the first quote
     // and the last ", expected " is dropped.
     match cause.rsplit_once(", expected ") {
-        Some((found, expected)) if PREFIXES_WITH_VALUE.iter().any(|prefix| found.starts_with(prefix)) => {
-            let kind = found.split(['"', '`']).next().unwrap_or_default().trim_end();
+        Some((found, expected))
+            if PREFIXES_WITH_VALUE
+                .iter()
+                .any(|prefix| found.starts_with(prefix)) =>
+        {
+            let kind = found
+                .split(['"', '`'])
+                .next()
+                .unwrap_or_default()
+                .trim_end();
             format!("{kind}, expected {expected}")
         }
         // A type's custom message can quote the value anywhere, so none of it is kept.

@@ -31,10 +31,17 @@ enum NumberKind {
 
 impl<'de, 'path> LenientDeserializer<'de, 'path> {
     pub(super) fn new(value: &'de RawValue, error_path: &'path Cell<String>) -> Self {
-        Self { json: value.get(), error_path }
+        Self {
+            json: value.get(),
+            error_path,
+        }
     }
 
-    fn deserialize_number<V: Visitor<'de>>(self, kind: NumberKind, visitor: V) -> Result<V::Value, Error> {
+    fn deserialize_number<V: Visitor<'de>>(
+        self,
+        kind: NumberKind,
+        visitor: V,
+    ) -> Result<V::Value, Error> {
         let digits = self.json.trim_matches('"');
         let Ok(number) = serde_json::from_slice::<f64>(digits.as_bytes()) else {
             // This is no number, so let serde_json report what it is.
@@ -150,10 +157,18 @@ impl<'de> Deserializer<'de> for LenientDeserializer<'de, '_> {
     }
 
     fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
-        if self.json == "null" { visitor.visit_none() } else { visitor.visit_some(self) }
+        if self.json == "null" {
+            visitor.visit_none()
+        } else {
+            visitor.visit_some(self)
+        }
     }
 
-    fn deserialize_newtype_struct<V: Visitor<'de>>(self, name: &'static str, visitor: V) -> Result<V::Value, Error> {
+    fn deserialize_newtype_struct<V: Visitor<'de>>(
+        self,
+        name: &'static str,
+        visitor: V,
+    ) -> Result<V::Value, Error> {
         // `RawValue` asks for its text under a private name that starts with `$`, as no Rust type's
         // name can. Only serde_json's own deserializer knows how to answer that.
         if name.starts_with('$') {
@@ -178,11 +193,19 @@ impl<'de, V: Visitor<'de>> Visitor<'de> for ContainerVisitor<'_, V> {
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, items: A) -> Result<V::Value, A::Error> {
-        self.inner.visit_seq(LenientSeq { items, error_path: self.error_path, next_index: 0 })
+        self.inner.visit_seq(LenientSeq {
+            items,
+            error_path: self.error_path,
+            next_index: 0,
+        })
     }
 
     fn visit_map<A: MapAccess<'de>>(self, entries: A) -> Result<V::Value, A::Error> {
-        self.inner.visit_map(LenientMap { entries, error_path: self.error_path, current_key: "" })
+        self.inner.visit_map(LenientMap {
+            entries,
+            error_path: self.error_path,
+            current_key: "",
+        })
     }
 }
 
@@ -196,12 +219,19 @@ struct LenientSeq<'path, A> {
 impl<'de, A: SeqAccess<'de>> SeqAccess<'de> for LenientSeq<'_, A> {
     type Error = A::Error;
 
-    fn next_element_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>, A::Error> {
-        let Some(item) = self.items.next_element()? else { return Ok(None) };
+    fn next_element_seed<S: DeserializeSeed<'de>>(
+        &mut self,
+        seed: S,
+    ) -> Result<Option<S::Value>, A::Error> {
+        let Some(item) = self.items.next_element()? else {
+            return Ok(None);
+        };
         let index = self.next_index;
         self.next_index += 1;
         let deserializer = LenientDeserializer::new(item, self.error_path);
-        deserializer.deserialize_child(seed, format_args!("[{index}]")).map(Some)
+        deserializer
+            .deserialize_child(seed, format_args!("[{index}]"))
+            .map(Some)
     }
 }
 
@@ -215,11 +245,18 @@ struct LenientMap<'de, 'path, A> {
 impl<'de, A: MapAccess<'de>> MapAccess<'de> for LenientMap<'de, '_, A> {
     type Error = A::Error;
 
-    fn next_key_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>, A::Error> {
-        let Some(key) = self.entries.next_key::<&RawValue>()? else { return Ok(None) };
+    fn next_key_seed<S: DeserializeSeed<'de>>(
+        &mut self,
+        seed: S,
+    ) -> Result<Option<S::Value>, A::Error> {
+        let Some(key) = self.entries.next_key::<&RawValue>()? else {
+            return Ok(None);
+        };
         self.current_key = key.get().trim_matches('"');
         let deserializer = LenientDeserializer::new(key, self.error_path);
-        deserializer.deserialize_child(seed, format_args!(".{}", self.current_key)).map(Some)
+        deserializer
+            .deserialize_child(seed, format_args!(".{}", self.current_key))
+            .map(Some)
     }
 
     fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<S::Value, A::Error> {

@@ -22,12 +22,16 @@ pub(crate) fn decode<T: DeserializeOwned>(json: &[u8]) -> Result<T, DecodeError>
     let root = serde_json::from_slice(json).map_err(DecodeError::NotJson)?;
     let error_path = Cell::default();
     let deserializer = LenientDeserializer::new(root, &error_path);
-    T::deserialize(deserializer).map_err(|error| DecodeError::wrong_shape(&error, &error_path.take()))
+    T::deserialize(deserializer)
+        .map_err(|error| DecodeError::wrong_shape(&error, &error_path.take()))
 }
 
 /// Decodes JSON that may hold a secret. An error asks for a retry, names `subject`, such as
 /// "the response", and quotes no value.
-pub(crate) fn decode_sensitive<T: DeserializeOwned>(json: &[u8], subject: impl Display) -> crate::Result<T> {
+pub(crate) fn decode_sensitive<T: DeserializeOwned>(
+    json: &[u8],
+    subject: impl Display,
+) -> crate::Result<T> {
     decode(json).map_err(|error| error.into_redacted_retry(subject))
 }
 
@@ -66,12 +70,24 @@ mod tests {
             "counts": { "7": [400.0, "-3", 1.0E7] },
             "weight": "2.5"
         }"#;
-        assert_eq!(decode::<Order>(lenient).unwrap(), decode::<Order>(strict).unwrap());
+        assert_eq!(
+            decode::<Order>(lenient).unwrap(),
+            decode::<Order>(strict).unwrap()
+        );
     }
 
     #[test]
     fn no_number_is_guessed_or_rounded() {
-        for text in ["1.5", r#""1,5""#, r#""007""#, r#""""#, r#""NaN""#, "9007199254740993.0", "true", "null"] {
+        for text in [
+            "1.5",
+            r#""1,5""#,
+            r#""007""#,
+            r#""""#,
+            r#""NaN""#,
+            "9007199254740993.0",
+            "true",
+            "null",
+        ] {
             let json = format!(r#"["1", {text}]"#);
             let error = decode::<Vec<i64>>(json.as_bytes()).unwrap_err().to_string();
             assert!(error.starts_with("[1]: invalid type"), "{text}: {error}");

@@ -31,7 +31,10 @@ use serde_json::json;
 
 pub use self::{decimal::Decimal, params::Params};
 pub use crate::wit::andon::plugin::sql::{Rows, Value};
-use crate::{Context, Result, decode::decode_sensitive, imports, reject, retry, wit::andon::plugin::sql::Error};
+use crate::{
+    Context, Result, decode::decode_sensitive, imports, reject, retry,
+    wit::andon::plugin::sql::Error,
+};
 
 /// A handle on one database. Each `?` in a statement stands for a parameter.
 pub struct Database<'a> {
@@ -52,15 +55,25 @@ impl Database<'_> {
     }
 
     /// Runs a query, and decodes each row into a `T` whose fields are named after the columns.
-    pub fn query<T: DeserializeOwned>(&self, statement: &str, params: impl Params) -> Result<Vec<T>> {
+    pub fn query<T: DeserializeOwned>(
+        &self,
+        statement: &str,
+        params: impl Params,
+    ) -> Result<Vec<T>> {
         let Rows { columns, rows, .. } = self.run(statement, params)?;
         rows.iter().map(|row| decode_row(&columns, row)).collect()
     }
 
     /// Runs a query, and returns the first column of the first row, or `None` if there is no row.
-    pub fn value<T: DeserializeOwned>(&self, statement: &str, params: impl Params) -> Result<Option<T>> {
+    pub fn value<T: DeserializeOwned>(
+        &self,
+        statement: &str,
+        params: impl Params,
+    ) -> Result<Option<T>> {
         let rows = self.run(statement, params)?.rows;
-        let Some(value) = rows.first().and_then(|row| row.first()) else { return Ok(None) };
+        let Some(value) = rows.first().and_then(|row| row.first()) else {
+            return Ok(None);
+        };
         decode_sensitive(value.to_json().as_bytes(), "the row").map(Some)
     }
 
@@ -87,16 +100,24 @@ fn decode_row<T: DeserializeOwned>(columns: &[String], row: &[Value]) -> Result<
 impl Rows {
     /// For a test's stand-in database: the result of a statement that matched this many rows.
     pub fn affected(affected: u64) -> Self {
-        Self { columns: Vec::new(), rows: Vec::new(), affected }
+        Self {
+            columns: Vec::new(),
+            rows: Vec::new(),
+            affected,
+        }
     }
 
     /// For a test's stand-in database: the result of a query, with one row for each JSON object.
     pub fn of(objects: impl IntoIterator<Item = serde_json::Value>) -> Self {
         let mut result = Self::affected(0);
         for object in objects {
-            let serde_json::Value::Object(fields) = object else { continue };
+            let serde_json::Value::Object(fields) = object else {
+                continue;
+            };
             result.columns = fields.keys().cloned().collect();
-            result.rows.push(fields.into_values().map(Value::from).collect());
+            result
+                .rows
+                .push(fields.into_values().map(Value::from).collect());
         }
         result
     }

@@ -28,7 +28,11 @@ pub struct Host {
 impl Host {
     /// Creates a host with no state and no settings, whose clock stands at the Unix epoch.
     pub fn new(plugin: Plugin) -> Self {
-        Self { plugin, world: World::default(), calls: 0 }
+        Self {
+            plugin,
+            world: World::default(),
+            calls: 0,
+        }
     }
 
     /// Gives the plugin a setting.
@@ -79,7 +83,10 @@ impl Host {
                 // With no delay the clock would stand still, and this loop might never end.
                 let delay_ms = millis(delay).max(1);
                 let due_ms = timer.due_ms.saturating_add_unsigned(delay_ms);
-                self.world.store.timers.insert(id, PendingTimer { due_ms, ..timer });
+                self.world
+                    .store
+                    .timers
+                    .insert(id, PendingTimer { due_ms, ..timer });
             }
             runs.push(run);
         }
@@ -141,7 +148,12 @@ impl Host {
             call.emits.clear();
             call.statements.clear();
         }
-        Run { result, key: key.to_owned(), store: self.world.store.clone(), call }
+        Run {
+            result,
+            key: key.to_owned(),
+            store: self.world.store.clone(),
+            call,
+        }
     }
 }
 

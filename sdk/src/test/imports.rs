@@ -46,7 +46,10 @@ pub(crate) mod timers {
 
     pub fn set(name: &str, delay_ms: u64, data: &[u8]) {
         World::with_current(|world| {
-            let timer = PendingTimer { due_ms: world.now_ms.saturating_add_unsigned(delay_ms), data: data.to_vec() };
+            let timer = PendingTimer {
+                due_ms: world.now_ms.saturating_add_unsigned(delay_ms),
+                data: data.to_vec(),
+            };
             world.store.timers.insert(world.scoped(name), timer);
         });
     }
@@ -146,9 +149,15 @@ pub(crate) mod sql {
     const NO_STAND_IN: &str = "the test has no database: give it one with `Host::sql`";
 
     pub fn run(database: &str, text: &str, params: &[Value]) -> Result<Rows, Error> {
-        let statement = Statement { database: database.to_owned(), text: text.to_owned(), params: params.to_vec() };
+        let statement = Statement {
+            database: database.to_owned(),
+            text: text.to_owned(),
+            params: params.to_vec(),
+        };
         World::with_current(|world| {
-            let Some(stand_in) = &mut world.sql else { return Err(Error::Denied(NO_STAND_IN.to_owned())) };
+            let Some(stand_in) = &mut world.sql else {
+                return Err(Error::Denied(NO_STAND_IN.to_owned()));
+            };
             let result = stand_in(&statement);
             world.call.statements.push(statement);
             let error = match result {
@@ -173,7 +182,10 @@ pub(crate) mod redis {
     const NO_STAND_IN: &str = "the test has no Redis: give it one with `Host::redis`";
 
     pub fn command(_server: &str, words: &[Vec<u8>]) -> Result<Reply, Error> {
-        let words: Vec<_> = words.iter().map(|word| String::from_utf8_lossy(word).into_owned()).collect();
+        let words: Vec<_> = words
+            .iter()
+            .map(|word| String::from_utf8_lossy(word).into_owned())
+            .collect();
         World::with_current(|world| match &mut world.redis {
             Some(server) => Ok(server(&words)),
             None => Err(Error::Denied(NO_STAND_IN.to_owned())),

@@ -62,7 +62,9 @@ impl Run {
 
     /// Returns whether the key had an open alert of that name after the call.
     pub fn is_open(&self, alert: &str) -> bool {
-        self.store.open_alerts.contains_key(&ScopedName::new(&self.key, alert))
+        self.store
+            .open_alerts
+            .contains_key(&ScopedName::new(&self.key, alert))
     }
 
     /// Returns the events that this call emitted.

@@ -66,7 +66,10 @@ pub(super) struct ScopedName {
 
 impl ScopedName {
     pub fn new(key: &str, name: &str) -> Self {
-        Self { key: key.to_owned(), name: name.to_owned() }
+        Self {
+            key: key.to_owned(),
+            name: name.to_owned(),
+        }
     }
 }
 

@@ -6,16 +6,24 @@ use crate::rounds;
 
 async fn expect_refused(rig: &Rig) {
     rig.until_link("consume", "equipment", "down").await;
-    assert_has(&rig.cli(&["status"]).await.ok(), "a host with another store has been reading it");
+    assert_has(
+        &rig.cli(&["status"]).await.ok(),
+        "a host with another store has been reading it",
+    );
 }
 
 #[tokio::test]
 async fn a_second_host_with_a_store_of_its_own_is_refused_also_while_the_first_restarts() {
     let amqp = Amqp::shared().await;
     let first = super::workshop(&amqp, &amqp.url, "counter", "").await;
-    let setup = Rig::setup().config(&amqp.workshop(&amqp.url)).plugin("counter", "counter", "");
+    let setup = Rig::setup()
+        .config(&amqp.workshop(&amqp.url))
+        .plugin("counter", "counter", "");
     // The file `options` lets the test pass an option to the next start.
-    let second = setup.under("[ -e options ] && exec \"$0\" run $(cat options)").start().await;
+    let second = setup
+        .under("[ -e options ] && exec \"$0\" run $(cat options)")
+        .start()
+        .await;
     expect_refused(&second).await;
     amqp.publish("equipment", rounds(20, 0, 10)).await;
     first.expect_counts("counter", 20, 10).await;

@@ -14,7 +14,11 @@ use rig::*;
 
 /// A host with one guest that consumes `equipment`, once it does.
 async fn workshop(amqp: &Amqp, url: &str, guest: &str, config: &str) -> Rig {
-    let rig = Rig::setup().config(&amqp.workshop(url)).plugin(guest, guest, config).start().await;
+    let rig = Rig::setup()
+        .config(&amqp.workshop(url))
+        .plugin(guest, guest, config)
+        .start()
+        .await;
     rig.until_link("consume", "equipment", "up").await;
     rig
 }

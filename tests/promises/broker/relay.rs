@@ -15,7 +15,10 @@ fn orders(keys: u64, first: u64, each: u64) -> impl Iterator<Item = Value> {
 
 /// Takes `keys * each` messages from `orders`, and expects each key's `n` to count up from `first`.
 async fn expect_orders(amqp: &Amqp, keys: u64, first: u64, each: u64) -> Vec<Message> {
-    let (messages, mut next) = (amqp.take("orders", (keys * each) as usize).await, HashMap::new());
+    let (messages, mut next) = (
+        amqp.take("orders", (keys * each) as usize).await,
+        HashMap::new(),
+    );
     for Message { body, .. } in &messages {
         let expected = next.entry(body["key"].text().to_owned()).or_insert(first);
         assert_eq!(body["data"]["n"], *expected, "{body}");
@@ -34,16 +37,24 @@ async fn emits_arrive_persistent_and_in_order_and_only_from_calls_that_succeed()
         &format!("retry = [\"1ms\"]\nbreaker = 0\nsettings.do = [{{ report = {ORDER} }}, {{ retry_before = 2 }}]"),
     )
     .await;
-    let events: Vec<_> = rounds(20, 0, 50).map(|event| event.with("tenant", "plant-1")).collect();
+    let events: Vec<_> = rounds(20, 0, 50)
+        .map(|event| event.with("tenant", "plant-1"))
+        .collect();
     rig.publish(events.clone()).await;
 
-    for Message { body, properties, .. } in expect_orders(&amqp, 20, 0, 50).await {
+    for Message {
+        body, properties, ..
+    } in expect_orders(&amqp, 20, 0, 50).await
+    {
         assert_eq!(
             (&body["event_id"], &body["tenant"], &body["data"]["attempt"]),
             (&json!(ORDER), &json!("plant-1"), &json!(2))
         );
         assert_eq!(
-            (*properties.delivery_mode(), properties.message_id().as_ref().unwrap().as_str()),
+            (
+                *properties.delivery_mode(),
+                properties.message_id().as_ref().unwrap().as_str()
+            ),
             (Some(2), body["uid"].text())
         );
     }
@@ -57,7 +68,10 @@ async fn emits_arrive_persistent_and_in_order_and_only_from_calls_that_succeed()
 #[tokio::test]
 async fn http_takes_events_while_the_broker_is_down_and_the_outbox_drains_after() {
     let rabbit = Arc::new(Rabbit::stopped());
-    let config = format!("[broker]\nurl = {:?}\nconsume = []\n[modules.orders]\nnumber = 5", rabbit.url());
+    let config = format!(
+        "[broker]\nurl = {:?}\nconsume = []\n[modules.orders]\nnumber = 5",
+        rabbit.url()
+    );
     let rig = Rig::setup().config(&config).start().await;
     rig.publish(orders(100, 0, 50)).await;
     rig.crash_and_restart().await;
@@ -79,14 +93,24 @@ async fn events_returned_from_a_deleted_queue_are_not_taken_for_sent() {
     amqp.delete("orders").await;
     rig.publish(orders(50, 1, 4)).await;
     expect_orders(&amqp, 50, 1, 4).await;
-    assert_has(&rig.log(), "the broker has no such queue, so its events stay in the outbox");
+    assert_has(
+        &rig.log(),
+        "the broker has no such queue, so its events stay in the outbox",
+    );
 }
 
 #[tokio::test]
 async fn a_full_queue_holds_up_no_other_destination_and_loses_nothing() {
     let amqp = Amqp::shared().await;
-    amqp.declare("orders", json!({ "x-max-length": 3, "x-overflow": "reject-publish" })).await;
-    let rig = Rig::setup().config(&amqp.config(&amqp.url, "consume = []")).start().await;
+    amqp.declare(
+        "orders",
+        json!({ "x-max-length": 3, "x-overflow": "reject-publish" }),
+    )
+    .await;
+    let rig = Rig::setup()
+        .config(&amqp.config(&amqp.url, "consume = []"))
+        .start()
+        .await;
     rig.publish(orders(1, 0, 6)).await;
     rig.until_logged("the broker refused a publish").await;
 
@@ -100,7 +124,13 @@ async fn a_full_queue_holds_up_no_other_destination_and_loses_nothing() {
 async fn a_memory_alarm_blocks_the_relay_and_nothing_else() {
     let rabbit = Rabbit::started();
     let amqp = Amqp::on(&rabbit).await;
-    let rig = workshop(&amqp, &amqp.url, "puppet", &format!("settings.do = [{{ report = {ORDER} }}]")).await;
+    let rig = workshop(
+        &amqp,
+        &amqp.url,
+        "puppet",
+        &format!("settings.do = [{{ report = {ORDER} }}]"),
+    )
+    .await;
     rig.stop().await;
     amqp.publish("equipment", rounds(100, 0, 50)).await;
     rabbit.run("rabbitmqctl set_vm_memory_high_watermark absolute 1MB");
@@ -116,8 +146,12 @@ async fn a_memory_alarm_blocks_the_relay_and_nothing_else() {
     rig.start().await;
     rig.until_status("outbox", 0).await;
     let (ready, _) = amqp.inspect("orders").await.unwrap();
-    let uids: std::collections::HashSet<_> =
-        amqp.take("orders", ready as usize).await.into_iter().map(|message| message.body["uid"].clone()).collect();
+    let uids: std::collections::HashSet<_> = amqp
+        .take("orders", ready as usize)
+        .await
+        .into_iter()
+        .map(|message| message.body["uid"].clone())
+        .collect();
     assert_eq!(uids.len(), 5000);
 }
 
@@ -130,7 +164,8 @@ async fn a_service_that_comes_to_consume_a_queue_handles_what_it_relayed_there()
     assert_eq!(rig.publish(events).await["duplicates"], 10);
     amqp.until_queue("orders", 10, 0).await;
 
-    rig.edit_config("consume = [\"equipment\"]", "consume = [\"orders\"]").await;
+    rig.edit_config("consume = [\"equipment\"]", "consume = [\"orders\"]")
+        .await;
     rig.expect_counts("counter", 5, 2).await;
     amqp.until_queue("equipment", 0, 0).await;
 }

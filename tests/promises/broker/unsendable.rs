@@ -3,19 +3,30 @@
 use rig::*;
 
 fn shop(amqp: &Amqp, module: &str) -> Setup {
-    let broker = format!("broker = {{ url = {:?}, queue_prefix = {:?}, consume = [] }}", amqp.url, amqp.prefix);
-    Rig::setup().config(&format!("{broker}\n[modules.orders]\nexchange = {:?}\n{module}", amqp.queue("shop")))
+    let broker = format!(
+        "broker = {{ url = {:?}, queue_prefix = {:?}, consume = [] }}",
+        amqp.url, amqp.prefix
+    );
+    Rig::setup().config(&format!(
+        "{broker}\n[modules.orders]\nexchange = {:?}\n{module}",
+        amqp.queue("shop")
+    ))
 }
 
 const ORDERS: &str = "number = 5\npublish = { 1 = \"order.paid\", 2 = \"order.closed\" }";
 
 /// Paid and closed orders in turn, on many keys, so that both kinds are in flight together.
 fn orders(count: u64) -> Vec<Value> {
-    (0..count).map(|n| event(&format!("k{}", n % 51), n).with("event_id", format!("5:{}", 1 + n % 2))).collect()
+    (0..count)
+        .map(|n| event(&format!("k{}", n % 51), n).with("event_id", format!("5:{}", 1 + n % 2)))
+        .collect()
 }
 
 fn numbers(messages: &[Message]) -> Vec<u64> {
-    let mut numbers: Vec<_> = messages.iter().map(|message| message.body["data"]["n"].number()).collect();
+    let mut numbers: Vec<_> = messages
+        .iter()
+        .map(|message| message.body["data"]["n"].number())
+        .collect();
     numbers.sort_unstable();
     numbers
 }
@@ -28,17 +39,32 @@ async fn what_no_queue_is_bound_for_is_a_dead_letter_that_can_be_replayed() {
     let orders = orders(400);
     rig.publish(orders.clone()).await;
 
-    assert_eq!(numbers(&amqp.take("paid", 200).await), Vec::from_iter((0..400).step_by(2)));
+    assert_eq!(
+        numbers(&amqp.take("paid", 200).await),
+        Vec::from_iter((0..400).step_by(2))
+    );
     rig.until_status("outbox", 0).await;
     let letters = rig.dead().await;
     assert_eq!(letters.len(), 200);
-    assert!(letters.iter().all(|letter| letter["cause"] == "unroutable" && letter["event_id"] == 0x5_0002));
+    assert!(
+        letters
+            .iter()
+            .all(|letter| letter["cause"] == "unroutable" && letter["event_id"] == 0x5_0002)
+    );
     assert_has(letters[0]["reason"].text(), "routing key order.closed");
     assert_eq!(rig.steps(&orders[1]).await, ["received", "queued", "dead"]);
 
     amqp.listen("closed", "shop", "order.closed").await;
-    assert_eq!(rig.cli(&["dead", "replay", "--cause", "unroutable"]).await.ok(), "200 replayed\n");
-    assert_eq!(numbers(&amqp.take("closed", 200).await), Vec::from_iter((1..400).step_by(2)));
+    assert_eq!(
+        rig.cli(&["dead", "replay", "--cause", "unroutable"])
+            .await
+            .ok(),
+        "200 replayed\n"
+    );
+    assert_eq!(
+        numbers(&amqp.take("closed", 200).await),
+        Vec::from_iter((1..400).step_by(2))
+    );
     rig.until_status("outbox", 0).await;
     assert_eq!(rig.status().await["dead"], 0);
 }
@@ -47,19 +73,31 @@ async fn what_no_queue_is_bound_for_is_a_dead_letter_that_can_be_replayed() {
 async fn a_module_that_drops_what_is_unhandled_drops_that_too_and_the_trace_says_so() {
     let amqp = Amqp::shared().await;
     amqp.declare_exchange("shop").await;
-    let rig = shop(&amqp, &format!("{ORDERS}\nunhandled = \"drop\"")).start().await;
+    let rig = shop(&amqp, &format!("{ORDERS}\nunhandled = \"drop\""))
+        .start()
+        .await;
     let orders = orders(10);
     rig.publish(orders.clone()).await;
     rig.until_status("outbox", 0).await;
-    assert_eq!(rig.steps(&orders[0]).await, ["received", "queued", "dropped"]);
+    assert_eq!(
+        rig.steps(&orders[0]).await,
+        ["received", "queued", "dropped"]
+    );
     assert_eq!(rig.status().await["dead"], 0);
 }
 
 #[tokio::test]
 async fn what_waits_keeps_its_routing_key_and_its_form_when_the_module_is_renumbered() {
     let amqp = Amqp::shared().await;
-    let rig = shop(&amqp, &format!("{ORDERS}\nbare = {{ key = \"header:order\" }}")).start().await;
-    let delayed = event("k0", 10).with("event_id", "5:1").with("deliver_at", now_ms() + 3000);
+    let rig = shop(
+        &amqp,
+        &format!("{ORDERS}\nbare = {{ key = \"header:order\" }}"),
+    )
+    .start()
+    .await;
+    let delayed = event("k0", 10)
+        .with("event_id", "5:1")
+        .with("deliver_at", now_ms() + 3000);
     rig.publish(orders(10).into_iter().chain([delayed])).await;
     rig.until_link("relay", "shop", "down").await;
     rig.edit_config("number = 5", "number = 6").await;
@@ -91,7 +129,9 @@ async fn an_event_past_the_brokers_size_limit_is_a_dead_letter_that_names_it() {
     let is_large = |n| n % 10 == 3;
     let padded = |n| {
         let data = json!({ "n": n, "padding": "x".repeat(if is_large(n) { 300_000 } else { 10 }) });
-        event(&format!("k{}", n % 4), n).with("event_id", "5:1").with("data", data)
+        event(&format!("k{}", n % 4), n)
+            .with("event_id", "5:1")
+            .with("data", data)
     };
     rig.publish((0..50).map(padded)).await;
 
@@ -99,7 +139,10 @@ async fn an_event_past_the_brokers_size_limit_is_a_dead_letter_that_names_it() {
     rig.until_status("outbox", 0).await;
     let letter = rig.dead().await.remove(0);
     assert_eq!(letter["cause"], "limit");
-    assert_has(letter["reason"].text(), "97.7 KiB at most (max_message_size)");
+    assert_has(
+        letter["reason"].text(),
+        "97.7 KiB at most (max_message_size)",
+    );
     let (ready, _) = amqp.inspect("orders").await.unwrap();
     let mut arrived = numbers(&amqp.take("orders", ready as usize).await);
     arrived.dedup();
@@ -107,6 +150,9 @@ async fn an_event_past_the_brokers_size_limit_is_a_dead_letter_that_names_it() {
 
     set_limit(1_000_000);
     rig.crash_and_restart().await;
-    assert_eq!(rig.cli(&["dead", "replay", "--all"]).await.ok(), "5 replayed\n");
+    assert_eq!(
+        rig.cli(&["dead", "replay", "--all"]).await.ok(),
+        "5 replayed\n"
+    );
     assert_eq!(numbers(&amqp.take("orders", 5).await), [3, 13, 23, 33, 43]);
 }

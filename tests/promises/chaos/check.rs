@@ -66,12 +66,23 @@ impl Evidence {
                 if let Ok(n) = item["name"].text().parse() {
                     let [times, place, attempt] =
                         ["times", "place", "attempt"].map(|field| item["value"][field].number());
-                    evidence.witnesses.insert((plugin, n), Witness { times, place, attempt });
+                    evidence.witnesses.insert(
+                        (plugin, n),
+                        Witness {
+                            times,
+                            place,
+                            attempt,
+                        },
+                    );
                 }
             })
             .await;
-            let count =
-                |letter: Value| *evidence.dead.entry((plugin, letter["uid"].text().parse().unwrap())).or_default() += 1;
+            let count = |letter: Value| {
+                *evidence
+                    .dead
+                    .entry((plugin, letter["uid"].text().parse().unwrap()))
+                    .or_default() += 1
+            };
             rig.each(&format!("/v1/dead?plugin={plugin}"), count).await;
         }
         let (ready, _) = amqp.inspect("orders").await.unwrap();
@@ -80,7 +91,12 @@ impl Evidence {
             n: body["data"]["n"].number(),
             attempt: body["data"]["attempt"].number(),
         };
-        evidence.reports = amqp.take("orders", ready as usize).await.into_iter().map(report).collect();
+        evidence.reports = amqp
+            .take("orders", ready as usize)
+            .await
+            .into_iter()
+            .map(report)
+            .collect();
         evidence
     }
 
@@ -89,9 +105,14 @@ impl Evidence {
         for plugin in PLUGINS {
             let mut places = [0; KEYS as usize];
             for n in 0..plan.events {
-                let (witness, letters) =
-                    (self.witnesses.get(&(plugin, n)), self.dead.get(&(plugin, n)).copied().unwrap_or_default());
-                let (times, doomed) = (witness.map_or(0, |witness| witness.times), plugin == "flaky" && plan.dies(n));
+                let (witness, letters) = (
+                    self.witnesses.get(&(plugin, n)),
+                    self.dead.get(&(plugin, n)).copied().unwrap_or_default(),
+                );
+                let (times, doomed) = (
+                    witness.map_or(0, |witness| witness.times),
+                    plugin == "flaky" && plan.dies(n),
+                );
                 match (times, letters) {
                     (0, 0) => findings.push(format!("event {n} was lost to {plugin}")),
                     (1, 0) if !doomed => {}
@@ -101,7 +122,8 @@ impl Evidence {
                     )),
                 }
                 if let Some(witness) = witness
-                    && std::mem::replace(&mut places[(n % KEYS) as usize], witness.place) + 1 != witness.place
+                    && std::mem::replace(&mut places[(n % KEYS) as usize], witness.place) + 1
+                        != witness.place
                 {
                     findings.push(format!("event {n} ran out of its key's order in {plugin}"));
                 }
@@ -115,8 +137,15 @@ impl Evidence {
     fn check_reports(&self) -> Vec<String> {
         let (mut findings, mut uids, mut reported, mut last) =
             (Vec::new(), HashSet::new(), HashSet::new(), HashMap::new());
-        for Report { n, attempt, .. } in self.reports.iter().filter(|report| uids.insert(&report.uid)) {
-            if self.witnesses.get(&("flaky", *n)).is_none_or(|witness| witness.attempt != *attempt)
+        for Report { n, attempt, .. } in self
+            .reports
+            .iter()
+            .filter(|report| uids.insert(&report.uid))
+        {
+            if self
+                .witnesses
+                .get(&("flaky", *n))
+                .is_none_or(|witness| witness.attempt != *attempt)
                 || !reported.insert(*n)
             {
                 findings.push(format!(
@@ -124,10 +153,15 @@ impl Evidence {
                 ));
             }
             if last.insert(n % KEYS, n) > Some(n) {
-                findings.push(format!("the emit of event {n} arrived out of its key's order"));
+                findings.push(format!(
+                    "the emit of event {n} arrived out of its key's order"
+                ));
             }
         }
-        let unreported = self.witnesses.keys().filter(|(plugin, n)| *plugin == "flaky" && !reported.contains(n));
+        let unreported = self
+            .witnesses
+            .keys()
+            .filter(|(plugin, n)| *plugin == "flaky" && !reported.contains(n));
         findings.extend(unreported.map(|(_, n)| format!("the emit of event {n} never arrived")));
         findings
     }
@@ -135,8 +169,20 @@ impl Evidence {
 
 impl fmt::Display for Evidence {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let distinct = self.reports.iter().map(|report| &report.uid).collect::<HashSet<_>>().len();
-        let (done, dead, again) = (self.witnesses.len(), self.dead.len(), self.reports.len() - distinct);
-        write!(f, "{done} calls done, {dead} dead letters, {distinct} emits of which {again} arrived again")
+        let distinct = self
+            .reports
+            .iter()
+            .map(|report| &report.uid)
+            .collect::<HashSet<_>>()
+            .len();
+        let (done, dead, again) = (
+            self.witnesses.len(),
+            self.dead.len(),
+            self.reports.len() - distinct,
+        );
+        write!(
+            f,
+            "{done} calls done, {dead} dead letters, {distinct} emits of which {again} arrived again"
+        )
     }
 }

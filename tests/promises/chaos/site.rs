@@ -37,9 +37,14 @@ impl Site {
         } else {
             (vec![Rabbit::started()], None)
         };
-        let (amqp, proxies) =
-            (Amqp::on(&nodes[0]).await, join_all(nodes.iter().map(|node| Proxy::to(node.port))).await);
-        proxies.iter().filter(|_| ack_early).for_each(Proxy::ack_early);
+        let (amqp, proxies) = (
+            Amqp::on(&nodes[0]).await,
+            join_all(nodes.iter().map(|node| Proxy::to(node.port))).await,
+        );
+        proxies
+            .iter()
+            .filter(|_| ack_early)
+            .for_each(Proxy::ack_early);
         let urls = Value::from_iter(proxies.iter().map(|proxy| &*proxy.url));
         let setup = Rig::setup()
             .config(&amqp.workshop("URLS").replace("\"URLS\"", &urls.to_string()))
@@ -51,8 +56,21 @@ impl Site {
             None => Service(vec![setup.start().await]),
         };
         hosts[0].until_link("consume", "equipment", "up").await;
-        let (nodes, queue) = (nodes.into_iter().map(Arc::new).collect(), amqp.queue("equipment"));
-        (Self { hosts, proxies, nodes, queue, postgres, _name_server: name_server }, amqp)
+        let (nodes, queue) = (
+            nodes.into_iter().map(Arc::new).collect(),
+            amqp.queue("equipment"),
+        );
+        (
+            Self {
+                hosts,
+                proxies,
+                nodes,
+                queue,
+                postgres,
+                _name_server: name_server,
+            },
+            amqp,
+        )
     }
 
     pub fn deliveries(&self) -> u64 {
@@ -75,10 +93,19 @@ impl Site {
                 host.signal(Signal::CONT);
             }
             Fault::CutLinks => self.proxies.iter().for_each(Proxy::cut),
-            Fault::Reload => host.install(["steady", "flaky"][random.usize(..2)], &wasm::edition("puppet", number)),
+            Fault::Reload => host.install(
+                ["steady", "flaky"][random.usize(..2)],
+                &wasm::edition("puppet", number),
+            ),
             Fault::KillLeader => {
                 let (nodes, queue) = (self.nodes.clone(), self.queue.clone());
-                let leader = spawn_blocking(move || if nodes.len() > 1 { Rabbit::leader(&nodes, &queue) } else { 0 });
+                let leader = spawn_blocking(move || {
+                    if nodes.len() > 1 {
+                        Rabbit::leader(&nodes, &queue)
+                    } else {
+                        0
+                    }
+                });
                 self.nodes[leader.await.unwrap()].restart().await;
             }
             Fault::KillPostgres => {

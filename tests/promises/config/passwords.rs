@@ -17,11 +17,27 @@ fn add_user(rabbit: &Rabbit, user: &str, password: &str) {
 async fn every_server_gets_the_password_as_it_is_or_already_encoded() {
     let user = format!("u{}", fastrand::u32(..));
     let postgres = SqlServer::postgres().database().await;
-    postgres.run(&format!("CREATE ROLE {user} LOGIN SUPERUSER PASSWORD '{AWKWARD}'")).await;
+    postgres
+        .run(&format!(
+            "CREATE ROLE {user} LOGIN SUPERUSER PASSWORD '{AWKWARD}'"
+        ))
+        .await;
     let mysql = SqlServer::mysql().database().await;
-    mysql.run(&format!("CREATE USER {user} IDENTIFIED BY '{AWKWARD}'; GRANT ALL ON *.* TO {user}")).await;
+    mysql
+        .run(&format!(
+            "CREATE USER {user} IDENTIFIED BY '{AWKWARD}'; GRANT ALL ON *.* TO {user}"
+        ))
+        .await;
     let redis = Redis::started();
-    redis.command(&["ACL", "SETUSER", &user, "on", &format!(">{AWKWARD}"), "~*", "+@all"]);
+    redis.command(&[
+        "ACL",
+        "SETUSER",
+        &user,
+        "on",
+        &format!(">{AWKWARD}"),
+        "~*",
+        "+@all",
+    ]);
     let rabbit = Rabbit::shared();
     add_user(rabbit, &user, AWKWARD);
     let mailpit = Mailpit::stopped();
@@ -70,14 +86,36 @@ async fn every_server_gets_the_password_as_it_is_or_already_encoded() {
         rig.start().await;
         rig.until_link("consume", "equipment", "up").await;
         for database in ["postgres", "mysql", "whole"] {
-            rig.expect("done", scripted("k", 0, json!([{ "sql": [database, "SELECT 1 AS one", []] }]))).await;
+            rig.expect(
+                "done",
+                scripted(
+                    "k",
+                    0,
+                    json!([{ "sql": [database, "SELECT 1 AS one", []] }]),
+                ),
+            )
+            .await;
         }
-        rig.expect("done", scripted("k", 0, json!([{ "redis": ["INCR", "a:1"] }]))).await;
+        rig.expect(
+            "done",
+            scripted("k", 0, json!([{ "redis": ["INCR", "a:1"] }])),
+        )
+        .await;
 
-        rig.expect("done", event("k", 0).with("event_id", "2:1").with("tenant", round)).await;
-        let basic = format!("Basic {}", BASE64_STANDARD.encode(format!("{user}:{AWKWARD}")));
+        rig.expect(
+            "done",
+            event("k", 0).with("event_id", "2:1").with("tenant", round),
+        )
+        .await;
+        let basic = format!(
+            "Basic {}",
+            BASE64_STANDARD.encode(format!("{user}:{AWKWARD}"))
+        );
         assert_eq!(web.requests()[round].header("authorization"), basic);
-        until("the mail has come", async || mailpit.inbox().await.len() > round).await;
+        until("the mail has come", async || {
+            mailpit.inbox().await.len() > round
+        })
+        .await;
         rig.stop().await;
     }
 }
@@ -96,7 +134,11 @@ async fn a_password_cannot_change_the_host() {
         rabbit.port,
         fastrand::u32(..)
     );
-    let rig = Rig::setup().under(&format!("export PW={password}")).config(&config).start().await;
+    let rig = Rig::setup()
+        .under(&format!("export PW={password}"))
+        .config(&config)
+        .start()
+        .await;
     tokio::select! {
         () = rig.until_link("consume", "equipment", "up") => {}
         _ = decoy.accept() => panic!("it connected to the address that the password spells"),

@@ -41,13 +41,29 @@ async fn post(rig: &Rig, encoding: &str, body: Vec<u8>) -> Answer {
 async fn sixty_four_objects_of_sixty_four_ancestors_are_read_and_more_are_refused() {
     let amqp = Amqp::shared().await;
     let setup = Rig::setup().config(&amqp.workshop(&amqp.url));
-    let rig = setup.plugin("puppet", "puppet", "settings.do = [\"mirror\"]").start().await;
+    let rig = setup
+        .plugin("puppet", "puppet", "settings.do = [\"mirror\"]")
+        .start()
+        .await;
     rig.until_link("consume", "equipment", "up").await;
 
     // The event itself is the first of the 64.
-    let messages = [nested("deeper", 64, 64), nested("older", 63, 65), nested("far", 5000, 64), nested("amqp", 63, 64)];
-    assert!(amqp.try_publish("equipment", messages.map(|bytes| (bytes, Default::default()))).await);
-    post(&rig, "identity", nested("http", 63, 64)).await.expect(200);
+    let messages = [
+        nested("deeper", 64, 64),
+        nested("older", 63, 65),
+        nested("far", 5000, 64),
+        nested("amqp", 63, 64),
+    ];
+    assert!(
+        amqp.try_publish(
+            "equipment",
+            messages.map(|bytes| (bytes, Default::default()))
+        )
+        .await
+    );
+    post(&rig, "identity", nested("http", 63, 64))
+        .await
+        .expect(200);
     rig.until_plugin("puppet", "done", 2).await;
 
     let data = format!("{}null{}", r#"{"next":"#.repeat(63), "}".repeat(63));
@@ -55,7 +71,11 @@ async fn sixty_four_objects_of_sixty_four_ancestors_are_read_and_more_are_refuse
         assert_eq!(rig.state("puppet", uid, uid).await["data"], data);
     }
     let dead = rig.dead().await;
-    let reasons = ["more than 64 levels deep", "more than 64 ancestors", "more than 64 levels deep"];
+    let reasons = [
+        "more than 64 levels deep",
+        "more than 64 ancestors",
+        "more than 64 levels deep",
+    ];
     assert_eq!(dead.len(), reasons.len());
     for (letter, reason) in dead.iter().zip(reasons) {
         assert_has(letter["reason"].text(), reason);
@@ -70,7 +90,10 @@ async fn a_small_request_cannot_make_the_reader_take_much_memory() {
     stream.resize(16 << 20, 0x70);
     let answer = post(&rig, "gzip", gzip(&stream)).await;
     assert!(rig.memory_mib().1 < 300, "{:?}", rig.memory_mib());
-    assert_has(&answer.refusal(413), "the event is larger than 1.0 MiB (limits.event)");
+    assert_has(
+        &answer.refusal(413),
+        "the event is larger than 1.0 MiB (limits.event)",
+    );
 
     // Each array holds the last one twice, so the text would double 40 times.
     let mut stream = JavaStream::event("doubling", &["data"]);
@@ -83,7 +106,10 @@ async fn a_small_request_cannot_make_the_reader_take_much_memory() {
         last = pair;
     }
     let answer = post(&rig, "identity", stream.bytes).await;
-    assert_has(&answer.refusal(413), "the event is larger than 1.0 MiB (limits.event)");
+    assert_has(
+        &answer.refusal(413),
+        "the event is larger than 1.0 MiB (limits.event)",
+    );
 }
 
 #[tokio::test]
@@ -98,5 +124,8 @@ async fn a_bean_that_references_nest_too_deeply_for_a_plugin_is_refused() {
         stream.reference(last);
         last = outer;
     }
-    assert_has(&post(&rig, "identity", stream.bytes).await.refusal(400), "nested more than 100 levels deep");
+    assert_has(
+        &post(&rig, "identity", stream.bytes).await.refusal(400),
+        "nested more than 100 levels deep",
+    );
 }

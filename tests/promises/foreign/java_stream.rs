@@ -18,9 +18,15 @@ pub struct JavaStream {
 impl JavaStream {
     /// Begins an event 1:1 whose key is its uid. The values of `more_fields` must follow.
     pub fn event(uid: &str, more_fields: &[&str]) -> Self {
-        let mut stream = Self { bytes: b"\xAC\xED\x00\x05".to_vec(), next_handle: FIRST_HANDLE };
+        let mut stream = Self {
+            bytes: b"\xAC\xED\x00\x05".to_vec(),
+            next_handle: FIRST_HANDLE,
+        };
         stream.object(|stream| {
-            stream.class("Event", &[&["eventId", "uuid", "key"], more_fields].concat());
+            stream.class(
+                "Event",
+                &[&["eventId", "uuid", "key"], more_fields].concat(),
+            );
             stream.null();
         });
         for value in ["1:1", uid, uid] {
@@ -52,7 +58,8 @@ impl JavaStream {
         let serial_version = [0; 8];
         self.bytes.extend(serial_version);
         self.bytes.push(SERIALIZABLE);
-        self.bytes.extend(u16::try_from(fields.len()).unwrap().to_be_bytes());
+        self.bytes
+            .extend(u16::try_from(fields.len()).unwrap().to_be_bytes());
         for field in fields {
             self.bytes.push(b'L');
             self.text(field);
@@ -79,7 +86,8 @@ impl JavaStream {
     }
 
     fn text(&mut self, text: &str) {
-        self.bytes.extend(u16::try_from(text.len()).unwrap().to_be_bytes());
+        self.bytes
+            .extend(u16::try_from(text.len()).unwrap().to_be_bytes());
         self.bytes.extend(text.as_bytes());
     }
 

@@ -4,7 +4,10 @@ use super::*;
 
 #[tokio::test]
 async fn calls_and_the_outbox_follow_on_postgres() {
-    let demote = ["ALTER SYSTEM SET default_transaction_read_only = on", "SELECT pg_reload_conf()"];
+    let demote = [
+        "ALTER SYSTEM SET default_transaction_read_only = on",
+        "SELECT pg_reload_conf()",
+    ];
     calls_and_the_outbox_follow(&SqlServer::own_postgres(), SqlServer::postgres(), &demote).await;
 }
 
@@ -14,7 +17,11 @@ async fn calls_and_the_outbox_follow_on_mysql() {
     calls_and_the_outbox_follow(&SqlServer::own_old_mysql(), SqlServer::old_mysql(), &demote).await;
 }
 
-async fn calls_and_the_outbox_follow(old_server: &SqlServer, new_server: &SqlServer, demote: &[&str]) {
+async fn calls_and_the_outbox_follow(
+    old_server: &SqlServer,
+    new_server: &SqlServer,
+    demote: &[&str],
+) {
     let old = old_server.database().await;
     let new = new_server.database_named(old.name()).await;
     for db in [&old, &new] {
@@ -23,13 +30,26 @@ async fn calls_and_the_outbox_follow(old_server: &SqlServer, new_server: &SqlSer
     }
     // One database has a name that is moved. The other lists a server that is down, and then both of these.
     let name = Forwarder::to(old_server.port).await;
-    let list = format!("127.0.0.1:{},127.0.0.1:{},127.0.0.1:{}", free_port(), old_server.port, new_server.port);
-    let config = format!("sql.db = {{ url = {:?}, outbox = \"andon_outbox\" }}", old.url_at(&name.address));
-    let setup = Rig::setup().config(&config).plugin("clerk", "clerk", "allow_sql = \"db\"\nretry = []");
+    let list = format!(
+        "127.0.0.1:{},127.0.0.1:{},127.0.0.1:{}",
+        free_port(),
+        old_server.port,
+        new_server.port
+    );
+    let config = format!(
+        "sql.db = {{ url = {:?}, outbox = \"andon_outbox\" }}",
+        old.url_at(&name.address)
+    );
+    let setup =
+        Rig::setup()
+            .config(&config)
+            .plugin("clerk", "clerk", "allow_sql = \"db\"\nretry = []");
     let moved = setup.start().await;
     // It reads first, so the refusal comes in the middle of its transaction.
     let script = || json!([sql("SELECT 1"), sql("INSERT INTO t VALUES (1)")]);
-    moved.publish((0..16).map(|n| scripted(&format!("k{n}"), 0, script()))).await;
+    moved
+        .publish((0..16).map(|n| scripted(&format!("k{n}"), 0, script())))
+        .await;
     moved.until_plugin("clerk", "done", 16).await;
 
     name.point_at(new_server.port);
@@ -49,11 +69,15 @@ async fn calls_and_the_outbox_follow(old_server: &SqlServer, new_server: &SqlSer
         moved.expect("done", scripted("k", 0, script())).await;
     }
     insert(&new, [scripted("k", 0, script())]).await;
-    new.until("SELECT count(*) FROM t", &[&(first_rows + 4).to_string()]).await;
+    new.until("SELECT count(*) FROM t", &[&(first_rows + 4).to_string()])
+        .await;
     until_nothing_is_stalled(&moved).await;
 
     let setup = Rig::setup().config(&format!("sql.db.url = {:?}", old.url_at(&list)));
-    let listed = setup.plugin("clerk", "clerk", "allow_sql = \"db\"\nretry = []").start().await;
+    let listed = setup
+        .plugin("clerk", "clerk", "allow_sql = \"db\"\nretry = []")
+        .start()
+        .await;
     listed.expect("done", scripted("k", 0, script())).await;
     assert_eq!(new.run("SELECT n FROM t").await.len(), first_rows + 5);
     assert_eq!(old.run("SELECT n FROM t").await.len(), 16);

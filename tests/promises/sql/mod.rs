@@ -44,7 +44,11 @@ mod values;
 /// A host whose clerk may use `db`, with these further lines for the database and the plugin.
 async fn clerk(db: &Db, database: &str, plugin: &str) -> Rig {
     let plugin = format!("allow_sql = \"db\"\n{plugin}");
-    Rig::setup().config(&db.config("db", database)).plugin("clerk", "clerk", &plugin).start().await
+    Rig::setup()
+        .config(&db.config("db", database))
+        .plugin("clerk", "clerk", &plugin)
+        .start()
+        .await
 }
 
 fn sql(statement: &str) -> Value {
@@ -59,22 +63,40 @@ async fn create_outbox(db: &Db) {
         _ => "-- MySQL",
     };
     let page = read_source("docs/databases.md");
-    let below_heading = page.split_once(heading).unwrap().1.split_once('\n').unwrap().1;
+    let below_heading = page
+        .split_once(heading)
+        .unwrap()
+        .1
+        .split_once('\n')
+        .unwrap()
+        .1;
     let end = below_heading.find(";\n\n").unwrap();
     db.run(&below_heading[..end]).await;
 }
 
 /// Inserts rows that leave their uid to the table.
 async fn insert(db: &Db, events: impl IntoIterator<Item = Value>) {
-    let rows: Vec<_> = events.into_iter().map(|event| format!("('{}')", event.with("uid", Value::Null))).collect();
-    db.run(&format!("INSERT INTO andon_outbox (event) VALUES {}", rows.join(","))).await;
+    let rows: Vec<_> = events
+        .into_iter()
+        .map(|event| format!("('{}')", event.with("uid", Value::Null)))
+        .collect();
+    db.run(&format!(
+        "INSERT INTO andon_outbox (event) VALUES {}",
+        rows.join(",")
+    ))
+    .await;
 }
 
 /// Creates a user with no rights, and returns it with the database's URL for it.
 async fn create_user(db: &Db) -> (String, String) {
     let user = format!("u{}", db.name());
-    let identified = if db.is_postgres() { "PASSWORD" } else { "IDENTIFIED BY" };
-    db.run(&format!("CREATE USER {user} {identified} '{PASSWORD}'")).await;
+    let identified = if db.is_postgres() {
+        "PASSWORD"
+    } else {
+        "IDENTIFIED BY"
+    };
+    db.run(&format!("CREATE USER {user} {identified} '{PASSWORD}'"))
+        .await;
     let url = db.url.replace("root:", &format!("{user}:"));
     (user, url)
 }
@@ -83,11 +105,18 @@ async fn create_user(db: &Db) -> (String, String) {
 async fn until_stalled(rig: &Rig, what: &str, words: &str) {
     let matches = |stall: &Value| stall["what"] == what && stall["reason"].text().contains(words);
     until(&format!("{what} is stalled by {words:?}"), async || {
-        rig.status().await["stalled"].as_array().is_some_and(|stalls| stalls.iter().any(matches))
+        rig.status().await["stalled"]
+            .as_array()
+            .is_some_and(|stalls| stalls.iter().any(matches))
     })
     .await;
 }
 
 async fn until_nothing_is_stalled(rig: &Rig) {
-    until("nothing is stalled", async || rig.status().await["stalled"].as_array().is_none_or(Vec::is_empty)).await;
+    until("nothing is stalled", async || {
+        rig.status().await["stalled"]
+            .as_array()
+            .is_none_or(Vec::is_empty)
+    })
+    .await;
 }

@@ -25,27 +25,53 @@ async fn the_first_database_is_changed_once_with_a_shared_store() {
 }
 
 async fn changed_once(setup: Setup, order: &str) {
-    let (first, second) = (SqlServer::postgres().database().await, SqlServer::postgres().database().await);
+    let (first, second) = (
+        SqlServer::postgres().database().await,
+        SqlServer::postgres().database().await,
+    );
     first.run("CREATE TABLE t (n INT)").await;
-    second.run(&format!("CREATE TABLE t (n INT); CREATE TABLE plain (n INT); {REFUSE}")).await;
+    second
+        .run(&format!(
+            "CREATE TABLE t (n INT); CREATE TABLE plain (n INT); {REFUSE}"
+        ))
+        .await;
     let plugin = format!("allow_sql = [\"db\", \"other\"]\nretry = []\nbreaker = 0\n{order}");
-    let setup = setup.config(&first.config("db", "")).config(&second.config("other", ""));
+    let setup = setup
+        .config(&first.config("db", ""))
+        .config(&second.config("other", ""));
     let rig = setup.plugin("clerk", "clerk", &plugin).start().await;
     let call = |key: &str, n: u64, table: &str| {
-        let in_second = json!({ "sql": ["other", format!("INSERT INTO {table} VALUES ({n})"), []] });
-        scripted(key, 0, json!([sql(&format!("INSERT INTO t VALUES ({n})")), in_second]))
+        let in_second =
+            json!({ "sql": ["other", format!("INSERT INTO {table} VALUES ({n})"), []] });
+        scripted(
+            key,
+            0,
+            json!([sql(&format!("INSERT INTO t VALUES ({n})")), in_second]),
+        )
     };
     let replay = async || {
-        assert_eq!(rig.post("/v1/dead/replay", json!({ "all": true })).await.expect(200)["replayed"], 1);
+        assert_eq!(
+            rig.post("/v1/dead/replay", json!({ "all": true }))
+                .await
+                .expect(200)["replayed"],
+            1
+        );
         rig.until_quiet().await;
     };
     // Makes every record days old, and waits until a sweep has left only so many.
     let sweep_to = async |count: &str| {
-        first.run("UPDATE andon_calls SET at_ms = at_ms - 864000000").await;
-        first.until("SELECT count(*) FROM andon_calls", &[count]).await;
+        first
+            .run("UPDATE andon_calls SET at_ms = at_ms - 864000000")
+            .await;
+        first
+            .until("SELECT count(*) FROM andon_calls", &[count])
+            .await;
     };
 
-    assert_has(&rig.expect("dead", call("k", 1, "t")).await, "other did not commit");
+    assert_has(
+        &rig.expect("dead", call("k", 1, "t")).await,
+        "other did not commit",
+    );
     for _ in 0..3 {
         replay().await;
     }

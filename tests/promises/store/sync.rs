@@ -11,11 +11,16 @@ const FIRST_NUMBER: u64 = 1000;
 const EVENTS: u64 = 20;
 
 async fn watched_host(config: &str) -> Rig {
-    let setup = Rig::setup().on_sqlite().under("export LD_PRELOAD=$PWD/sync_watch.so").config(config);
+    let setup = Rig::setup()
+        .on_sqlite()
+        .under("export LD_PRELOAD=$PWD/sync_watch.so")
+        .config(config);
     let rig = setup.plugin("counter", "counter", "").lay_out();
     let mut cc = Command::new("cc");
-    cc.args(["-shared", "-fPIC", "-Wall", "-Wextra", "-Werror", "-o"]).arg(rig.path("sync_watch.so"));
-    cc.arg(repository().join("tests/clients/sync_watch.c")).arg("-ldl");
+    cc.args(["-shared", "-fPIC", "-Wall", "-Wextra", "-Werror", "-o"])
+        .arg(rig.path("sync_watch.so"));
+    cc.arg(repository().join("tests/clients/sync_watch.c"))
+        .arg("-ldl");
     Output::from(cc.output().unwrap()).ok();
     rig.start().await;
     rig
@@ -29,7 +34,15 @@ fn numbered(n: u64) -> Value {
 fn on_disk_at(rig: &Rig, ack: &str) -> Vec<u64> {
     let log = fs::read_to_string(rig.path("acks.log")).unwrap_or_default();
     let numbers = log.lines().filter_map(|line| line.strip_suffix(ack));
-    numbers.map(|number| number.trim().parse::<u64>().unwrap().saturating_sub(FIRST_NUMBER)).collect()
+    numbers
+        .map(|number| {
+            number
+                .trim()
+                .parse::<u64>()
+                .unwrap()
+                .saturating_sub(FIRST_NUMBER)
+        })
+        .collect()
 }
 
 #[tokio::test]
@@ -50,7 +63,11 @@ async fn a_delivery_is_acked_only_after_its_event_is_synced() {
         amqp.publish("equipment", [numbered(n)]).await;
         let ack = format!("amqp {n}");
         until("it is acked", async || !on_disk_at(&rig, &ack).is_empty()).await;
-        assert_eq!(on_disk_at(&rig, &ack)[0], n, "the last event on disk when delivery {n} was acked");
+        assert_eq!(
+            on_disk_at(&rig, &ack)[0],
+            n,
+            "the last event on disk when delivery {n} was acked"
+        );
     }
 }
 
@@ -58,8 +75,16 @@ async fn a_delivery_is_acked_only_after_its_event_is_synced() {
 async fn a_shared_store_waits_for_its_sync_though_the_database_is_set_not_to() {
     let store = SqlServer::postgres().store_url();
     let db = Db::connect(store.clone()).await;
-    db.run(&format!("ALTER DATABASE {} SET synchronous_commit = off", store.rsplit('/').next().unwrap())).await;
-    let rig = Rig::setup().on(&store).plugin("counter", "counter", "").start().await;
+    db.run(&format!(
+        "ALTER DATABASE {} SET synchronous_commit = off",
+        store.rsplit('/').next().unwrap()
+    ))
+    .await;
+    let rig = Rig::setup()
+        .on(&store)
+        .plugin("counter", "counter", "")
+        .start()
+        .await;
     // A deferred trigger runs as the transaction commits, and so sees the setting that the commit goes by.
     db.run(
         "CREATE TABLE public.commits (setting TEXT);

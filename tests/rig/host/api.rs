@@ -40,23 +40,35 @@ impl Rig {
     }
 
     pub async fn post(&self, path: &str, body: impl ToString) -> Answer {
-        Answer::to(self.http.post(format!("{}{path}", self.url)).body(body.to_string())).await
+        Answer::to(
+            self.http
+                .post(format!("{}{path}", self.url))
+                .body(body.to_string()),
+        )
+        .await
     }
 
     /// Returns once the events are committed.
     pub async fn publish(&self, events: impl IntoIterator<Item = Value>) -> Value {
-        self.post("/v1/events", Value::from_iter(events)).await.expect(202)
+        self.post("/v1/events", Value::from_iter(events))
+            .await
+            .expect(202)
     }
 
     /// Sends one event, and returns each plugin's result.
     pub async fn results(&self, event: Value) -> Vec<Value> {
-        self.post("/v1/events?wait=true", event).await.expect(200)["results"].list().to_vec()
+        self.post("/v1/events?wait=true", event).await.expect(200)["results"]
+            .list()
+            .to_vec()
     }
 
     /// Sends one event to one plugin, expects this outcome, and returns the reason.
     pub async fn expect(&self, outcome: &str, event: Value) -> String {
         let results = self.results(event).await;
-        assert!(results.len() == 1 && results[0]["outcome"] == outcome, "expected {outcome}, and got {results:?}");
+        assert!(
+            results.len() == 1 && results[0]["outcome"] == outcome,
+            "expected {outcome}, and got {results:?}"
+        );
         results[0]["reason"].as_str().unwrap_or_default().to_owned()
     }
 
@@ -66,23 +78,35 @@ impl Rig {
 
     /// Null if there is no such plugin.
     pub async fn plugin(&self, name: &str) -> Value {
-        self.status().await["plugins"].list().iter().find(|plugin| plugin["name"] == name).cloned().unwrap_or_default()
+        self.status().await["plugins"]
+            .list()
+            .iter()
+            .find(|plugin| plugin["name"] == name)
+            .cloned()
+            .unwrap_or_default()
     }
 
     pub async fn until_plugin(&self, name: &str, field: &str, value: impl Into<Value>) {
         let value = value.into();
-        until(&format!("{name} has {field} = {value}"), async || self.plugin(name).await[field] == value).await;
+        until(&format!("{name} has {field} = {value}"), async || {
+            self.plugin(name).await[field] == value
+        })
+        .await;
     }
 
     pub async fn until_status(&self, field: &str, value: impl Into<Value>) {
         let value = value.into();
-        until(&format!("the status has {field} = {value}"), async || self.status().await[field] == value).await;
+        until(&format!("the status has {field} = {value}"), async || {
+            self.status().await[field] == value
+        })
+        .await;
     }
 
     /// Waits until the link to the queue or exchange whose name ends so is in this state.
     pub async fn until_link(&self, role: &str, name: &str, state: &str) {
-        let matches =
-            |link: &Value| link["role"] == role && link["name"].text().ends_with(name) && link["state"] == state;
+        let matches = |link: &Value| {
+            link["role"] == role && link["name"].text().ends_with(name) && link["state"] == state
+        };
         until(&format!("the link to {name} is {state}"), async || {
             self.status().await["broker"].list().iter().any(matches)
         })
@@ -100,8 +124,14 @@ impl Rig {
         let mut after = String::new();
         loop {
             let mut page = self.get(&format!("{path}{after}")).await.expect(200);
-            page["items"].as_array_mut().unwrap().drain(..).for_each(&mut visit);
-            let Some(next) = page["next"].as_str() else { return };
+            page["items"]
+                .as_array_mut()
+                .unwrap()
+                .drain(..)
+                .for_each(&mut visit);
+            let Some(next) = page["next"].as_str() else {
+                return;
+            };
             after = format!("&after={next}");
         }
     }
@@ -116,26 +146,39 @@ impl Rig {
 
     /// Waits until this many alerts have the status, and returns them.
     pub async fn until_alerts(&self, status: &str, count: usize) -> Vec<Value> {
-        until(&format!("{count} alerts are {status}"), async || self.alerts(status).await.len() == count).await;
+        until(&format!("{count} alerts are {status}"), async || {
+            self.alerts(status).await.len() == count
+        })
+        .await;
         self.alerts(status).await
     }
 
     /// Waits until nothing is waiting or scheduled.
     pub async fn until_quiet(&self) {
         let quiet = |status: Value| status["waiting"] == 0 && status["scheduled"] == 0;
-        until("nothing is waiting or scheduled", async || quiet(self.status().await)).await;
+        until("nothing is waiting or scheduled", async || {
+            quiet(self.status().await)
+        })
+        .await;
     }
 
     /// One value of a plugin's state, or null.
     pub async fn state(&self, plugin: &str, key: &str, name: &str) -> Value {
-        let items = self.list(&format!("/v1/state?plugin={plugin}&key={key}")).await;
-        items.into_iter().find(|item| item["name"] == name).map(|item| item["value"].clone()).unwrap_or_default()
+        let items = self
+            .list(&format!("/v1/state?plugin={plugin}&key={key}"))
+            .await;
+        items
+            .into_iter()
+            .find(|item| item["name"] == name)
+            .map(|item| item["value"].clone())
+            .unwrap_or_default()
     }
 
     pub async fn until_state(&self, plugin: &str, key: &str, name: &str, value: Value) {
-        until(&format!("{plugin} has {name} = {value} for {key}"), async || {
-            self.state(plugin, key, name).await == value
-        })
+        until(
+            &format!("{plugin} has {name} = {value} for {key}"),
+            async || self.state(plugin, key, name).await == value,
+        )
         .await;
     }
 
@@ -147,7 +190,8 @@ impl Rig {
         .await;
         let mut found = 0;
         self.each(&format!("/v1/state?plugin={plugin}&limit=10000"), |item| {
-            let tally = ["count", "out_of_order", "retried"].map(|field| item["value"][field].number());
+            let tally =
+                ["count", "out_of_order", "retried"].map(|field| item["value"][field].number());
             assert_eq!(tally, [each, 0, 0], "{plugin}: {item}");
             found += 1;
         })
@@ -157,10 +201,16 @@ impl Rig {
 
     /// The names of the steps in an event's life.
     pub async fn steps(&self, event: &Value) -> Vec<String> {
-        self.trace(event).await["steps"].list().iter().map(|step| step["step"].text().to_owned()).collect()
+        self.trace(event).await["steps"]
+            .list()
+            .iter()
+            .map(|step| step["step"].text().to_owned())
+            .collect()
     }
 
     pub async fn trace(&self, event: &Value) -> Value {
-        self.get(&format!("/v1/events/{}", event["uid"].text())).await.expect(200)
+        self.get(&format!("/v1/events/{}", event["uid"].text()))
+            .await
+            .expect(200)
     }
 }

@@ -33,12 +33,16 @@ impl Setup {
     }
 
     pub fn on(self, store: &str) -> Self {
-        Self { store: Some(store.to_owned()), ..self }
+        Self {
+            store: Some(store.to_owned()),
+            ..self
+        }
     }
 
     /// Installs the built guest or example `file` as the plugin `name`, with the body of its `[plugins]` table.
     pub fn plugin(self, name: &str, file: &str, config: &str) -> Self {
-        self.file(name, wasm::built(file)).config(&format!("[plugins.{name}]\n{config}"))
+        self.file(name, wasm::built(file))
+            .config(&format!("[plugins.{name}]\n{config}"))
     }
 
     pub fn file(mut self, name: &str, bytes: Vec<u8>) -> Self {
@@ -54,25 +58,36 @@ impl Setup {
 
     /// Shell commands to run before the host, such as `ulimit`.
     pub fn under(self, shell: &str) -> Self {
-        Self { shell: shell.to_owned(), ..self }
+        Self {
+            shell: shell.to_owned(),
+            ..self
+        }
     }
 
     /// Writes the folder, and starts nothing.
     pub fn lay_out(self) -> Rig {
         let (folder, port) = (TempDir::with_prefix("andon-test-").unwrap(), free_port());
-        let http = reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap();
+        let http = reqwest::Client::builder()
+            .no_proxy()
+            .tls_certs_only([])
+            .build()
+            .unwrap();
         let rig = Rig {
             folder,
             url: format!("http://127.0.0.1:{port}"),
             port,
             http,
-            store: self.store.or_else(|| on_postgres().then(|| SqlServer::postgres().store_url())),
+            store: self
+                .store
+                .or_else(|| on_postgres().then(|| SqlServer::postgres().store_url())),
             shell: self.shell,
             process: Mutex::default(),
         };
         fs::create_dir(rig.path("plugins")).unwrap();
         rig.write_config(&self.config);
-        self.plugins.iter().for_each(|(name, bytes)| rig.install(name, bytes));
+        self.plugins
+            .iter()
+            .for_each(|(name, bytes)| rig.install(name, bytes));
         rig
     }
 
@@ -103,14 +118,22 @@ pub struct Output {
 impl From<std::process::Output> for Output {
     fn from(output: std::process::Output) -> Self {
         let text = |bytes| String::from_utf8(bytes).unwrap();
-        Self { success: output.status.success(), stdout: text(output.stdout), stderr: text(output.stderr) }
+        Self {
+            success: output.status.success(),
+            stdout: text(output.stdout),
+            stderr: text(output.stderr),
+        }
     }
 }
 
 impl Output {
     #[track_caller]
     pub fn ok(self) -> String {
-        assert!(self.success, "the command failed: {}{}", self.stdout, self.stderr);
+        assert!(
+            self.success,
+            "the command failed: {}{}",
+            self.stdout, self.stderr
+        );
         self.stdout
     }
 
@@ -140,16 +163,30 @@ impl Rig {
     }
 
     pub fn write_config(&self, toml: &str) {
-        let store = self.store.as_ref().map(|store| format!("store = {store:?}\n")).unwrap_or_default();
-        fs::write(self.path("andon.toml"), format!("listen = \"127.0.0.1:{}\"\n{store}{toml}", self.port)).unwrap();
+        let store = self
+            .store
+            .as_ref()
+            .map(|store| format!("store = {store:?}\n"))
+            .unwrap_or_default();
+        fs::write(
+            self.path("andon.toml"),
+            format!("listen = \"127.0.0.1:{}\"\n{store}{toml}", self.port),
+        )
+        .unwrap();
     }
 
     /// Edits the config, and waits until the host has applied it.
     pub async fn edit_config(&self, from: &str, to: &str) {
-        let (text, applied) = (fs::read_to_string(self.path("andon.toml")).unwrap(), self.logged("is applied"));
+        let (text, applied) = (
+            fs::read_to_string(self.path("andon.toml")).unwrap(),
+            self.logged("is applied"),
+        );
         crate::assert_has(&text, from);
         fs::write(self.path("andon.toml"), text.replace(from, to)).unwrap();
-        until("the config is applied", async || self.logged("is applied") > applied).await;
+        until("the config is applied", async || {
+            self.logged("is applied") > applied
+        })
+        .await;
     }
 
     /// Saves a plugin's file by rename.
@@ -162,16 +199,33 @@ impl Rig {
     pub async fn replace(&self, name: &str, bytes: &[u8]) -> String {
         let before = self.plugin(name).await["version"].clone();
         self.install(name, bytes);
-        until("the new version serves", async || self.plugin(name).await["version"] != before).await;
+        until("the new version serves", async || {
+            self.plugin(name).await["version"] != before
+        })
+        .await;
         self.plugin(name).await["version"].text().to_owned()
     }
 
     pub fn spawn(&self) {
-        let log = File::options().create(true).append(true).open(self.path("log")).unwrap();
+        let log = File::options()
+            .create(true)
+            .append(true)
+            .open(self.path("log"))
+            .unwrap();
         let mut command = Command::new("sh");
-        command.args(["-c", &format!("{}\nexec \"$0\" run", self.shell)]).arg(provided("ANDON_TEST_BIN"));
-        let child = command.current_dir(self.folder.path()).stdin(Stdio::null()).stderr(log).spawn().unwrap();
-        assert!(self.process.lock().unwrap().replace(child).is_none(), "the host is already running");
+        command
+            .args(["-c", &format!("{}\nexec \"$0\" run", self.shell)])
+            .arg(provided("ANDON_TEST_BIN"));
+        let child = command
+            .current_dir(self.folder.path())
+            .stdin(Stdio::null())
+            .stderr(log)
+            .spawn()
+            .unwrap();
+        assert!(
+            self.process.lock().unwrap().replace(child).is_none(),
+            "the host is already running"
+        );
     }
 
     /// Returns once the plugins are loaded.
@@ -186,7 +240,13 @@ impl Rig {
     }
 
     fn exit_status(&self) -> Option<ExitStatus> {
-        self.process.lock().unwrap().as_mut().expect("a host").try_wait().unwrap()
+        self.process
+            .lock()
+            .unwrap()
+            .as_mut()
+            .expect("a host")
+            .try_wait()
+            .unwrap()
     }
 
     pub fn pid(&self) -> Pid {
@@ -208,7 +268,10 @@ impl Rig {
     pub async fn stop(&self) {
         self.signal(Signal::TERM);
         until("the host has exited", async || self.exit_status().is_some()).await;
-        assert!(self.exit_status().unwrap().success(), "the host did not stop cleanly");
+        assert!(
+            self.exit_status().unwrap().success(),
+            "the host did not stop cleanly"
+        );
         self.kill();
     }
 
@@ -228,14 +291,25 @@ impl Rig {
     }
 
     pub async fn until_logged(&self, text: &str) {
-        until(&format!("the log says {text:?}"), async || self.logged(text) > 0).await;
+        until(&format!("the log says {text:?}"), async || {
+            self.logged(text) > 0
+        })
+        .await;
     }
 
     /// Resident memory now, and at its peak.
     pub fn memory_mib(&self) -> (u64, u64) {
-        let status = fs::read_to_string(format!("/proc/{}/status", self.pid().as_raw_nonzero())).unwrap();
+        let status =
+            fs::read_to_string(format!("/proc/{}/status", self.pid().as_raw_nonzero())).unwrap();
         let mib = |name| {
-            status.split_whitespace().skip_while(|word| *word != name).nth(1).unwrap().parse::<u64>().unwrap() / 1024
+            status
+                .split_whitespace()
+                .skip_while(|word| *word != name)
+                .nth(1)
+                .unwrap()
+                .parse::<u64>()
+                .unwrap()
+                / 1024
         };
         (mib("VmRSS:"), mib("VmHWM:"))
     }
@@ -248,9 +322,17 @@ impl Rig {
         let mut stdin = tempfile::NamedTempFile::new().unwrap();
         stdin.write_all(input).unwrap();
         let mut command = tokio::process::Command::new(provided("ANDON_TEST_BIN"));
-        command.args(arguments).current_dir(self.folder.path()).stdin(stdin.reopen().unwrap()).kill_on_drop(true);
+        command
+            .args(arguments)
+            .current_dir(self.folder.path())
+            .stdin(stdin.reopen().unwrap())
+            .kill_on_drop(true);
         command.env("XDG_CACHE_HOME", self.path("cache"));
-        tokio::time::timeout(crate::DEADLINE, command.output()).await.expect("the command ends").unwrap().into()
+        tokio::time::timeout(crate::DEADLINE, command.output())
+            .await
+            .expect("the command ends")
+            .unwrap()
+            .into()
     }
 }
 
@@ -261,7 +343,10 @@ impl Drop for Rig {
         if std::thread::panicking() {
             let log = self.log();
             let lines: Vec<_> = log.lines().collect();
-            eprintln!("--- the end of the host's log ---\n{}", lines[lines.len().saturating_sub(20)..].join("\n"));
+            eprintln!(
+                "--- the end of the host's log ---\n{}",
+                lines[lines.len().saturating_sub(20)..].join("\n")
+            );
         }
     }
 }

@@ -11,9 +11,11 @@ use tokio_postgres::config::Host;
 
 use super::is_loopback;
 
-const FORM: &str = "a database's URL is postgres://user:password@host/name, or the same with mysql://";
+const FORM: &str =
+    "a database's URL is postgres://user:password@host/name, or the same with mysql://";
 const BAD_PORT: &str = "a port in the database's URL is not a number up to 65535";
-const BAD_OPTION: &str = "an option after the ? in the database's URL is unknown, or has a value that it does not take";
+const BAD_OPTION: &str =
+    "an option after the ? in the database's URL is unknown, or has a value that it does not take";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Dialect {
@@ -70,7 +72,9 @@ impl TryFrom<String> for DatabaseUrl {
         // A list of hosts, or none after a user, is not a standard URL. So the hosts are cut out and read apart.
         let (authority, tail) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
         let (credentials, hosts) = authority.rsplit_once('@').unwrap_or(("", authority));
-        let url = Url::parse(&format!("sql://{credentials}@server{tail}")).ok().context(FORM)?;
+        let url = Url::parse(&format!("sql://{credentials}@server{tail}"))
+            .ok()
+            .context(FORM)?;
         let mut lists = ServerLists::default();
         for host in hosts.split(',').filter(|host| !host.is_empty()) {
             lists.hosts.push(host_and_port(host)?);
@@ -79,19 +83,32 @@ impl TryFrom<String> for DatabaseUrl {
         let mut ca_file = None;
         let mut shuffle = false;
         let mut others = Vec::new();
-        let written = url.query().unwrap_or_default().split('&').filter(|pair| !pair.is_empty());
+        let written = url
+            .query()
+            .unwrap_or_default()
+            .split('&')
+            .filter(|pair| !pair.is_empty());
         for (pair, (name, value)) in written.zip(url.query_pairs()) {
             match (&*name, &*value, dialect) {
                 ("sslmode", "disable", _) => lists.tls = Some(false),
                 ("sslmode", "require" | "verify-full", _) => lists.tls = Some(true),
-                ("sslmode", ..) => bail!("sslmode is disable or require, which also verifies the server"),
+                ("sslmode", ..) => {
+                    bail!("sslmode is disable or require, which also verifies the server")
+                }
                 ("sslrootcert", path, _) => ca_file = Some(path.into()),
                 ("host", hosts, Dialect::Postgres) => {
-                    lists.hosts.extend(hosts.split(',').map(|host| (host.to_owned(), None)));
+                    lists
+                        .hosts
+                        .extend(hosts.split(',').map(|host| (host.to_owned(), None)));
                 }
                 ("hostaddr", addresses, Dialect::Postgres) => {
                     for address in addresses.split(',') {
-                        lists.addresses.push(address.parse().ok().context("hostaddr takes IP addresses")?);
+                        lists.addresses.push(
+                            address
+                                .parse()
+                                .ok()
+                                .context("hostaddr takes IP addresses")?,
+                        );
                     }
                 }
                 ("port", ports, Dialect::Postgres) => {
@@ -104,7 +121,13 @@ impl TryFrom<String> for DatabaseUrl {
             }
         }
         let options = driver_options(&url, &others.join("&"), dialect)?;
-        Ok(Self { dialect, options, servers: lists.into_servers(dialect)?, shuffle, ca_file })
+        Ok(Self {
+            dialect,
+            options,
+            servers: lists.into_servers(dialect)?,
+            shuffle,
+            ca_file,
+        })
     }
 }
 
@@ -113,7 +136,8 @@ fn host_and_port(written: &str) -> Result<(String, Option<u16>)> {
     let url = Url::parse(&format!("sql://{written}")).ok().context(FORM)?;
     let host = url.host_str().context(FORM)?;
     // PostgreSQL's driver has the percent-decoder.
-    let decoded: tokio_postgres::Config = format!("postgres://{host}").parse().ok().context(FORM)?;
+    let decoded: tokio_postgres::Config =
+        format!("postgres://{host}").parse().ok().context(FORM)?;
     let host = match decoded.get_hosts() {
         [Host::Tcp(name)] => name.clone(),
         [Host::Unix(folder)] => folder.to_str().context(FORM)?.to_owned(),
@@ -134,7 +158,10 @@ fn driver_options(url: &Url, query: &str, dialect: Dialect) -> Result<String> {
     match dialect {
         Dialect::Postgres => {
             let options = format!("postgres://{credentials}{tail}");
-            ensure!(options.parse::<tokio_postgres::Config>().is_ok(), BAD_OPTION);
+            ensure!(
+                options.parse::<tokio_postgres::Config>().is_ok(),
+                BAD_OPTION
+            );
             Ok(options)
         }
         Dialect::MySql => {
@@ -148,24 +175,52 @@ fn driver_options(url: &Url, query: &str, dialect: Dialect) -> Result<String> {
 
 impl ServerLists {
     fn into_servers(self, dialect: Dialect) -> Result<Vec<Server>> {
-        let Self { mut hosts, addresses, ports, tls } = self;
+        let Self {
+            mut hosts,
+            addresses,
+            ports,
+            tls,
+        } = self;
         if hosts.is_empty() {
-            hosts = addresses.iter().map(|address| (address.to_string(), None)).collect();
+            hosts = addresses
+                .iter()
+                .map(|address| (address.to_string(), None))
+                .collect();
         }
         ensure!(!hosts.is_empty(), "the database's URL names no host");
-        ensure!(addresses.is_empty() || addresses.len() == hosts.len(), "hostaddr needs one address for each host");
-        ensure!(ports.len() <= 1 || ports.len() == hosts.len(), "port needs one number, or one for each host");
+        ensure!(
+            addresses.is_empty() || addresses.len() == hosts.len(),
+            "hostaddr needs one address for each host"
+        );
+        ensure!(
+            ports.len() <= 1 || ports.len() == hosts.len(),
+            "port needs one number, or one for each host"
+        );
 
-        let default_port = if dialect == Dialect::Postgres { 5432 } else { 3306 };
-        let servers = hosts.into_iter().enumerate().map(|(place, (host, own_port))| {
-            let address = addresses.get(place).copied();
-            let port = own_port.or(ports.get(place).or(ports.first()).copied()).unwrap_or(default_port);
-            let is_local = match address {
-                Some(address) => address.is_loopback(),
-                None => host.starts_with('/') || is_loopback(&host),
-            };
-            Server { host, address, port, tls: tls.unwrap_or(!is_local) }
-        });
+        let default_port = if dialect == Dialect::Postgres {
+            5432
+        } else {
+            3306
+        };
+        let servers = hosts
+            .into_iter()
+            .enumerate()
+            .map(|(place, (host, own_port))| {
+                let address = addresses.get(place).copied();
+                let port = own_port
+                    .or(ports.get(place).or(ports.first()).copied())
+                    .unwrap_or(default_port);
+                let is_local = match address {
+                    Some(address) => address.is_loopback(),
+                    None => host.starts_with('/') || is_loopback(&host),
+                };
+                Server {
+                    host,
+                    address,
+                    port,
+                    tls: tls.unwrap_or(!is_local),
+                }
+            });
         Ok(servers.collect())
     }
 }
@@ -176,18 +231,41 @@ mod tests {
 
     fn servers(url: &str) -> Vec<String> {
         let describe = |server: &Server| format!("{} {} {}", server.host, server.port, server.tls);
-        DatabaseUrl::try_from(url.to_owned()).unwrap().servers.iter().map(describe).collect()
+        DatabaseUrl::try_from(url.to_owned())
+            .unwrap()
+            .servers
+            .iter()
+            .map(describe)
+            .collect()
     }
 
     #[test]
     fn each_server_needs_tls_unless_it_is_on_this_machine() {
-        assert_eq!(servers("postgres://me@/db?host=a,/run/pg&port=1,2"), ["a 1 true", "/run/pg 2 false"]);
-        assert_eq!(servers("postgres://localhost/db?host=a"), ["localhost 5432 false", "a 5432 true"]);
-        assert_eq!(servers("postgres://localhost/db?hostaddr=192.0.2.1"), ["localhost 5432 true"]);
-        assert_eq!(servers("postgres:///db?hostaddr=192.0.2.1"), ["192.0.2.1 5432 true"]);
+        assert_eq!(
+            servers("postgres://me@/db?host=a,/run/pg&port=1,2"),
+            ["a 1 true", "/run/pg 2 false"]
+        );
+        assert_eq!(
+            servers("postgres://localhost/db?host=a"),
+            ["localhost 5432 false", "a 5432 true"]
+        );
+        assert_eq!(
+            servers("postgres://localhost/db?hostaddr=192.0.2.1"),
+            ["localhost 5432 true"]
+        );
+        assert_eq!(
+            servers("postgres:///db?hostaddr=192.0.2.1"),
+            ["192.0.2.1 5432 true"]
+        );
         assert_eq!(servers("postgres://%2Frun%2Fpg/db"), ["/run/pg 5432 false"]);
-        assert_eq!(servers("mariadb://me:p@ss@[::1]:1,b/db"), ["::1 1 false", "b 3306 true"]);
-        assert_eq!(servers("mysql://a,b/db?sslmode=disable"), ["a 3306 false", "b 3306 false"]);
+        assert_eq!(
+            servers("mariadb://me:p@ss@[::1]:1,b/db"),
+            ["::1 1 false", "b 3306 true"]
+        );
+        assert_eq!(
+            servers("mysql://a,b/db?sslmode=disable"),
+            ["a 3306 false", "b 3306 false"]
+        );
     }
 
     #[test]

@@ -33,13 +33,21 @@ impl StorePlace {
     pub fn new(text: &str, folder: &Path) -> Result<Self> {
         match text.split_once("://") {
             // Taken for a folder, its password would be shown wherever that is named.
-            None if text.contains("password=") || text.starts_with("postgres:") || text.starts_with("postgresql:") => {
-                bail!("a store in PostgreSQL is a URL of the form postgres://user:password@host/name")
+            None if text.contains("password=")
+                || text.starts_with("postgres:")
+                || text.starts_with("postgresql:") =>
+            {
+                bail!(
+                    "a store in PostgreSQL is a URL of the form postgres://user:password@host/name"
+                )
             }
             None => Ok(Self::Folder(folder.join(text))),
             Some(("postgres" | "postgresql", _)) => {
                 let url = DatabaseUrl::try_from(text.to_owned())?;
-                Ok(Self::Postgres(DatabaseUrl { ca_file: url.ca_file.map(|path| folder.join(path)), ..url }))
+                Ok(Self::Postgres(DatabaseUrl {
+                    ca_file: url.ca_file.map(|path| folder.join(path)),
+                    ..url
+                }))
             }
             Some(_) => bail!("a store is a folder, or a postgres:// URL"),
         }
@@ -83,8 +91,12 @@ impl TryFrom<String> for TableName {
     type Error = Error;
 
     fn try_from(name: String) -> Result<Self> {
-        let plain = |part: &str| !part.is_empty() && part.chars().all(|c| c.is_alphanumeric() || c == '_');
-        ensure!(name.split('.').all(plain), "outbox takes a table's name, such as \"andon_outbox\"");
+        let plain =
+            |part: &str| !part.is_empty() && part.chars().all(|c| c.is_alphanumeric() || c == '_');
+        ensure!(
+            name.split('.').all(plain),
+            "outbox takes a table's name, such as \"andon_outbox\""
+        );
         Ok(Self(name))
     }
 }
@@ -137,16 +149,25 @@ impl TryFrom<WrittenMail> for Mail {
             Some("tls=none") => url.set_query(None),
             _ => {}
         }
-        let from = from.parse().ok().context("allow_mail.from is not an address")?;
+        let from = from
+            .parse()
+            .ok()
+            .context("allow_mail.from is not an address")?;
         let mail = Self { url, from };
         mail.transport().map(|_| mail)
     }
 }
 
-const MAIL_FORM: &str = "allow_mail.url is not of the form smtps://user:password@host or smtp://user:password@host:587";
+const MAIL_FORM: &str =
+    "allow_mail.url is not of the form smtps://user:password@host or smtp://user:password@host:587";
 
 impl Mail {
     pub fn transport(&self) -> Result<AsyncSmtpTransport<Tokio1Executor>> {
-        Ok(AsyncSmtpTransport::<Tokio1Executor>::from_url(self.url.as_str()).ok().context(MAIL_FORM)?.build())
+        Ok(
+            AsyncSmtpTransport::<Tokio1Executor>::from_url(self.url.as_str())
+                .ok()
+                .context(MAIL_FORM)?
+                .build(),
+        )
     }
 }

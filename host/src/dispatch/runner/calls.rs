@@ -73,7 +73,10 @@ impl Run {
         }
         if self.lanes.has_ready() {
             let rate = self.policy().and_then(|policy| policy.rate);
-            let booked = self.pacer.book(rate).map_err(|error| (Stuck::BookingRate, error))?;
+            let booked = self
+                .pacer
+                .book(rate)
+                .map_err(|error| (Stuck::BookingRate, error))?;
             self.got_past(Stuck::BookingRate);
             if booked {
                 return Ok(Step::Moved);
@@ -104,14 +107,24 @@ impl Run {
             }
             return Ok(Step::Moved);
         }
-        let plugin = self.duty.plugin.as_ref().filter(|plugin| plugin.handles(id)).cloned();
-        let is_early = !was_held && plugin.is_some() && retry::wait_left_ms(&job.progress, now.wall_ms) > 0;
+        let plugin = self
+            .duty
+            .plugin
+            .as_ref()
+            .filter(|plugin| plugin.handles(id))
+            .cloned();
+        let is_early =
+            !was_held && plugin.is_some() && retry::wait_left_ms(&job.progress, now.wall_ms) > 0;
         if is_early || job.progress.due_ms == Progress::NEVER_MS {
             self.hold_until_due(ticket, &job.progress);
             self.backlog.put(job, self.mark);
             return Ok(Step::Moved);
         }
-        let is_wanted_elsewhere = || self.subscriptions_elsewhere.iter().any(|wanted| wanted.covers(id));
+        let is_wanted_elsewhere = || {
+            self.subscriptions_elsewhere
+                .iter()
+                .any(|wanted| wanted.covers(id))
+        };
         if plugin.is_none() && !self.duty.retired && is_wanted_elsewhere() {
             self.wait_for_another_version(ticket, job);
             return Ok(Step::Moved);
@@ -127,27 +140,39 @@ impl Run {
             } else if self.duty.retired {
                 Fate::Dead(Failure::new(Cause::Unhandled, "the plugin is retired"))
             } else {
-                Fate::Dead(Failure::new(Cause::Unhandled, format!("the plugin does not subscribe to {id}")))
+                Fate::Dead(Failure::new(
+                    Cause::Unhandled,
+                    format!("the plugin does not subscribe to {id}"),
+                ))
             };
             self.record(ticket, job, None, 0, now.wall_ms, fate);
             return Ok(Step::Moved);
         };
         self.pacer.start(plugin.policy.rate);
-        let (instance, turns, again) =
-            (pool.take(&job.event.tenant), self.turns.clone(), job.seq <= self.in_doubt_up_to);
+        let (instance, turns, again) = (
+            pool.take(&job.event.tenant),
+            self.turns.clone(),
+            job.seq <= self.in_doubt_up_to,
+        );
         // A call that rests would hold its locks in a database for longer.
         let rests = self.judge.breaker.is_open() && !plugin.grants.uses_sql();
         let call: Call = Box::pin(async move {
             let began = Instant::now();
             let (instance, verdict) = turns.take(instance, &job, again).await;
-            Ended { ticket, job, plugin, instance, verdict, took: began.elapsed() }
+            Ended {
+                ticket,
+                job,
+                plugin,
+                instance,
+                verdict,
+                took: began.elapsed(),
+            }
         });
         Ok(Step::Call(if rests { gently(call) } else { call }))
     }
 
     fn wait_for_another_version(&mut self, ticket: Ticket, job: Job) {
-        const REASON: &str =
-            "only another host's version of the plugin subscribes to it, so it waits for that file here";
+        const REASON: &str = "only another host's version of the plugin subscribes to it, so it waits for that file here";
         self.version_stall.failed(&anyhow!(REASON));
         if self.watched.remove(&ticket.seq).is_some() {
             self.waits.push((ticket.seq, REASON));
@@ -158,12 +183,25 @@ impl Run {
     }
 
     pub(super) fn clear_alert(&mut self, ticket: Ticket, job: &Job) -> Result<()> {
-        let fate = self.cells.clear_alert(&job.event)?.map_or(Fate::Cancelled, Fate::Done);
+        let fate = self
+            .cells
+            .clear_alert(&job.event)?
+            .map_or(Fate::Cancelled, Fate::Done);
         self.record(ticket, job.clone(), None, 1, now_ms(), fate);
         Ok(())
     }
 
-    pub(super) fn end(&mut self, Ended { ticket, mut job, plugin, instance, verdict, took }: Ended) {
+    pub(super) fn end(
+        &mut self,
+        Ended {
+            ticket,
+            mut job,
+            plugin,
+            instance,
+            verdict,
+            took,
+        }: Ended,
+    ) {
         let memory_bytes = instance.memory_bytes();
         if let Some(pool) = &mut self.pool {
             pool.put(instance);
@@ -182,18 +220,41 @@ impl Run {
 
         // A call on a version that has since been replaced says nothing about the new one.
         let version = plugin.grants.code.version;
-        let current = self.duty.plugin.as_ref().is_some_and(|serving| serving.grants.code.version == version);
-        let judge = if current { &mut self.judge } else { &mut Judge::default() };
-        let lossy = matches!(verdict, Verdict::Retry(_)) && plugin.grants.envelope.catalogue.is_lossy(job.event.id);
-        let mut fate = judge.rule(job.seq, &mut job.progress, verdict, &plugin.policy, lossy, now);
+        let current = self
+            .duty
+            .plugin
+            .as_ref()
+            .is_some_and(|serving| serving.grants.code.version == version);
+        let judge = if current {
+            &mut self.judge
+        } else {
+            &mut Judge::default()
+        };
+        let lossy = matches!(verdict, Verdict::Retry(_))
+            && plugin.grants.envelope.catalogue.is_lossy(job.event.id);
+        let mut fate = judge.rule(
+            job.seq,
+            &mut job.progress,
+            verdict,
+            &plugin.policy,
+            lossy,
+            now,
+        );
         if let Fate::Done(effects) = &mut fate {
             let pending = || {
                 let counts = self.wiring.store.counts()?;
                 Ok(counts.total(Count::Scheduled) + counts.of(&self.wiring.name, Count::Waiting))
             };
-            self.runaway.note(&job.event, effects, now.steady_ms, pending);
+            self.runaway
+                .note(&job.event, effects, now.steady_ms, pending);
         }
-        self.stats.lock().note(&job, &fate, took.as_micros() as u64, memory_bytes, now.wall_ms);
+        self.stats.lock().note(
+            &job,
+            &fate,
+            took.as_micros() as u64,
+            memory_bytes,
+            now.wall_ms,
+        );
         if matches!(fate, Fate::Done(_)) {
             let (plugin, event) = (self.wiring.name.as_str(), &job.event);
             tracing::debug!(
@@ -207,7 +268,15 @@ impl Run {
         self.record(ticket, job, Some(version), attempt, now.wall_ms, fate);
     }
 
-    fn record(&mut self, ticket: Ticket, job: Job, version: Option<Version>, attempt: u32, at_ms: i64, fate: Fate) {
+    fn record(
+        &mut self,
+        ticket: Ticket,
+        job: Job,
+        version: Option<Version>,
+        attempt: u32,
+        at_ms: i64,
+        fate: Fate,
+    ) {
         self.got_past(Stuck::Job(job.seq));
         self.mark += job.event.weight_bytes() as u64;
         match &fate {
@@ -218,7 +287,9 @@ impl Run {
             }
             Fate::Cancelled => self.lanes.finish(ticket),
             Fate::Waiting(failure) => {
-                self.note(&job, failure, || format!("it runs again from {}", rfc3339(job.progress.due_ms)));
+                self.note(&job, failure, || {
+                    format!("it runs again from {}", rfc3339(job.progress.due_ms))
+                });
                 self.hold_until_due(ticket, &job.progress);
                 self.backlog.put(job.clone(), self.mark);
             }
@@ -227,7 +298,14 @@ impl Run {
                 self.hold(ticket, Progress::NEVER_MS);
             }
         }
-        self.outcomes.push(Outcome { job, version, attempt, at_ms, mark: self.mark, fate });
+        self.outcomes.push(Outcome {
+            job,
+            version,
+            attempt,
+            at_ms,
+            mark: self.mark,
+            fate,
+        });
     }
 
     /// A due time is stored on the wall clock, and waited for on the steady one.
@@ -236,7 +314,10 @@ impl Run {
         match progress.due_ms {
             Progress::NEVER_MS => self.hold(ticket, Progress::NEVER_MS),
             // Rounded up, since the two clocks' milliseconds do not begin together.
-            _ => self.hold(ticket, now.steady_ms + retry::wait_left_ms(progress, now.wall_ms) + 1),
+            _ => self.hold(
+                ticket,
+                now.steady_ms + retry::wait_left_ms(progress, now.wall_ms) + 1,
+            ),
         }
     }
 
@@ -255,18 +336,32 @@ impl Run {
     }
 
     fn note(&mut self, job: &Job, failure: &Failure, next: impl FnOnce() -> String) {
-        self.mark += (failure.reason.len() + failure.backtrace.as_ref().map_or(0, String::len)) as u64;
+        self.mark +=
+            (failure.reason.len() + failure.backtrace.as_ref().map_or(0, String::len)) as u64;
         if self.log.allows() {
-            let (plugin, uid, reason) = (self.wiring.name.as_str(), job.event.uid.as_str(), Printable(&failure.reason));
+            let (plugin, uid, reason) = (
+                self.wiring.name.as_str(),
+                job.event.uid.as_str(),
+                Printable(&failure.reason),
+            );
             let trace_id = job.event.trace_parent().map(|parent| parent.trace_id());
-            tracing::warn!(plugin, uid, trace_id, "{}: {reason}; {}", failure.cause, next());
+            tracing::warn!(
+                plugin,
+                uid,
+                trace_id,
+                "{}: {reason}; {}",
+                failure.cause,
+                next()
+            );
         }
     }
 
     fn rest(&mut self, stuck: Stuck, error: Error) {
         self.rest_until_ms = Now::read().steady_ms + REST_MS;
         self.stuck = Some(stuck);
-        self.stall.failed(&anyhow!("{error:#}; its events wait, and no attempt is spent"));
+        self.stall.failed(&anyhow!(
+            "{error:#}; its events wait, and no attempt is spent"
+        ));
     }
 
     /// The stall ends only with the very work that failed, since other work may succeed between its tries.

@@ -112,18 +112,29 @@ struct Halt {
 impl Run {
     pub(super) fn new(wiring: Wiring, committed: Arc<Committed>, stats: Arc<Mutex<Stats>>) -> Self {
         let cells = Arc::new(Cells::new(wiring.store.clone(), wiring.name.clone()));
-        let (cascades, ledger_scope) = (wiring.shared.cascades.clone(), ledger_scope(&wiring.store, &wiring.name));
+        let (cascades, ledger_scope) = (
+            wiring.shared.cascades.clone(),
+            ledger_scope(&wiring.store, &wiring.name),
+        );
         let pacer = Pacer::new(wiring.store.shared().cloned(), &wiring.name);
         let store = wiring.store.clone();
         Self {
-            turns: Rc::new(Turns { store, cells: cells.clone(), cascades, committed: committed.clone(), ledger_scope }),
+            turns: Rc::new(Turns {
+                store,
+                cells: cells.clone(),
+                cascades,
+                committed: committed.clone(),
+                ledger_scope,
+            }),
             in_doubt_up_to: wiring.committed_seq,
             backlog: Backlog::new(wiring.store.clone(), wiring.name.clone(), committed.clone()),
             stall: wiring.stalls.watch(format!("the plugin {}", wiring.name)),
             stuck: None,
             runaway: RunawayGuard::new(wiring.store_limit_bytes),
             subscriptions_elsewhere: BTreeSet::new(),
-            version_stall: wiring.stalls.watch(format!("some events of the plugin {}", wiring.name)),
+            version_stall: wiring
+                .stalls
+                .watch(format!("some events of the plugin {}", wiring.name)),
             cells,
             wiring,
             committed,
@@ -168,8 +179,9 @@ impl Run {
             }
 
             let nap = self.nap(began, now.steady_ms);
-            let needs_commit =
-                self.halt.is_some() || self.mark - committed_mark > OWN_UNCOMMITTED_BYTES || self.backlog.is_heavy();
+            let needs_commit = self.halt.is_some()
+                || self.mark - committed_mark > OWN_UNCOMMITTED_BYTES
+                || self.backlog.is_heavy();
             tokio::select! {
                 biased;
                 command = inbox.recv() => match command {
@@ -200,7 +212,15 @@ impl Run {
                     self.last_arrived = job.seq;
                     // An operator's clear waits for nothing, not even a pause.
                     if job.event.id == EventId::CLEAR
-                        && self.clear_alert(Ticket { seq: job.seq, lane: None }, &job).is_ok()
+                        && self
+                            .clear_alert(
+                                Ticket {
+                                    seq: job.seq,
+                                    lane: None,
+                                },
+                                &job,
+                            )
+                            .is_ok()
                     {
                         continue;
                     }
@@ -229,7 +249,11 @@ impl Run {
             }
             Command::Resume => {
                 self.halt.iter_mut().for_each(|halt| halt.count -= 1);
-                if self.halt.take_if(|halt| halt.count == 0).is_some_and(|halt| halt.reached) {
+                if self
+                    .halt
+                    .take_if(|halt| halt.count == 0)
+                    .is_some_and(|halt| halt.reached)
+                {
                     self.lanes = Lanes::default();
                     self.backlog.rewind();
                     // The job may be another host's by now. If not, it fails again.
@@ -243,7 +267,11 @@ impl Run {
 
     fn serve(&mut self, duty: Duty) {
         let before = std::mem::replace(&mut self.duty, duty);
-        let version = |duty: &Duty| duty.plugin.as_ref().map(|plugin| plugin.grants.code.version);
+        let version = |duty: &Duty| {
+            duty.plugin
+                .as_ref()
+                .map(|plugin| plugin.grants.code.version)
+        };
         if self.duty.paused || version(&before) != version(&self.duty) {
             self.runaway.reset();
         }
@@ -252,11 +280,17 @@ impl Run {
         } else if !self.duty.probation {
             self.judge.end_probation();
         }
-        if (before.paused && !self.duty.paused) || self.policy().is_some_and(|policy| policy.breaker == 0) {
+        if (before.paused && !self.duty.paused)
+            || self.policy().is_some_and(|policy| policy.breaker == 0)
+        {
             self.judge.breaker.close();
         }
         if before.plugin.as_ref().map(Arc::as_ptr) != self.duty.plugin.as_ref().map(Arc::as_ptr) {
-            self.pool = self.duty.plugin.as_ref().map(|plugin| Pool::new(plugin.grants.clone(), self.cells.clone()));
+            self.pool = self
+                .duty
+                .plugin
+                .as_ref()
+                .map(|plugin| Pool::new(plugin.grants.clone(), self.cells.clone()));
             self.reconsider_set_aside();
         }
     }
@@ -283,13 +317,19 @@ impl Run {
                     _ => (began, polling) = (Instant::now(), false),
                 }
             }
-            match if self.may_start(now.steady_ms) { self.step(now) } else { Step::Nothing } {
+            match if self.may_start(now.steady_ms) {
+                self.step(now)
+            } else {
+                Step::Nothing
+            } {
                 Step::Nothing if !polling => return true,
                 Step::Nothing | Step::Moved => {}
-                Step::Call(mut call) => match poll_fn(|cx| Poll::Ready(call.as_mut().poll(cx))).await {
-                    Poll::Ready(ended) => self.end(ended),
-                    Poll::Pending => self.running.push(call),
-                },
+                Step::Call(mut call) => {
+                    match poll_fn(|cx| Poll::Ready(call.as_mut().poll(cx))).await {
+                        Poll::Ready(ended) => self.end(ended),
+                        Poll::Pending => self.running.push(call),
+                    }
+                }
             }
             if began.elapsed() > ROUND {
                 return false;
@@ -320,11 +360,16 @@ impl Run {
         self.obstacle().is_none()
             && self.rest_until_ms <= now_ms
             && !self.is_far_ahead()
-            && self.policy().is_none_or(|policy| has_slot(policy) && self.pacer.wait(policy.rate).is_zero())
+            && self
+                .policy()
+                .is_none_or(|policy| has_slot(policy) && self.pacer.wait(policy.rate).is_zero())
     }
 
     fn is_far_ahead(&self) -> bool {
-        let (own, unreported) = (self.mark - self.committed.mark(), self.mark - self.reported_mark);
+        let (own, unreported) = (
+            self.mark - self.committed.mark(),
+            self.mark - self.reported_mark,
+        );
         let all = self.committed.all_plugins_owe.load(Relaxed) + unreported;
         own > MAX_UNCOMMITTED_BYTES || (own > OWN_UNCOMMITTED_BYTES && all > ALL_UNCOMMITTED_BYTES)
     }
@@ -333,13 +378,22 @@ impl Run {
     fn nap(&mut self, began: Instant, began_ms: i64) -> Option<Duration> {
         let now_ms = Now::read().steady_ms;
         // A job that holds its key as a dead letter is never due, and tokio cannot sleep that long.
-        let until = |at_ms: i64| Duration::from_millis((at_ms - now_ms).clamp(0, 10_000).cast_unsigned());
+        let until =
+            |at_ms: i64| Duration::from_millis((at_ms - now_ms).clamp(0, 10_000).cast_unsigned());
         let rate = self.policy().and_then(|policy| policy.rate);
-        let rest_ms = self.judge.breaker.probe_ms().unwrap_or_default().max(self.rest_until_ms);
+        let rest_ms = self
+            .judge
+            .breaker
+            .probe_ms()
+            .unwrap_or_default()
+            .max(self.rest_until_ms);
         [
             self.lanes.next_due_ms().map(until),
             (rest_ms > began_ms).then(|| until(rest_ms)),
-            self.pacer.next(rate).filter(|next| *next > began).map(|_| self.pacer.wait(rate)),
+            self.pacer
+                .next(rate)
+                .filter(|next| *next > began)
+                .map(|_| self.pacer.wait(rate)),
             self.halt
                 .as_ref()
                 .map(|halt| halt.began + HALT_GRACE)
@@ -362,7 +416,9 @@ impl Run {
             }
             self.running.clear();
             halt.reached = true;
-            halt.replies.drain(..).for_each(|reply| _ = reply.send(self.judge.suspects()));
+            halt.replies
+                .drain(..)
+                .for_each(|reply| _ = reply.send(self.judge.suspects()));
         }
     }
 }

@@ -27,7 +27,9 @@ pub(super) fn gently(mut call: Call) -> Call {
             });
             match stretch.await {
                 (Poll::Ready(ended), _) => return ended,
-                (Poll::Pending, took) => tokio::time::sleep(LONGEST_REST.min(took * REST_TIMES_AS_LONG)).await,
+                (Poll::Pending, took) => {
+                    tokio::time::sleep(LONGEST_REST.min(took * REST_TIMES_AS_LONG)).await
+                }
             }
         }
     })

@@ -33,7 +33,10 @@ impl Turns {
             false => self.call(instance, job).await,
         };
         let verdict = match verdict {
-            Ok(Verdict::Done(effects)) => self.cells.settle_alerts(&job.event, effects).map(Verdict::Done),
+            Ok(Verdict::Done(effects)) => self
+                .cells
+                .settle_alerts(&job.event, effects)
+                .map(Verdict::Done),
             other => other,
         };
         (instance, verdict)
@@ -49,11 +52,20 @@ impl Turns {
         (instance, verdict)
     }
 
-    async fn call_with_sql(&self, instance: Box<Instance>, job: &Job, again: bool) -> (Box<Instance>, Result<Verdict>) {
+    async fn call_with_sql(
+        &self,
+        instance: Box<Instance>,
+        job: &Job,
+        again: bool,
+    ) -> (Box<Instance>, Result<Verdict>) {
         // Once its row is on disk, the job keeps its number and its place through any crash.
         self.committed.reach(job.seq).await;
         let (grants, event) = (instance.grants().clone(), job.event.fingerprint().rest);
-        let call = CallId { scope: self.ledger_scope, seq: job.seq, event };
+        let call = CallId {
+            scope: self.ledger_scope,
+            seq: job.seq,
+            event,
+        };
         let mut earlier_seqs: Vec<_> = replayed_from(&job.event).collect();
         let first_seq = earlier_seqs.first().copied().unwrap_or(job.seq);
         earlier_seqs.extend(again.then_some(job.seq));
@@ -65,13 +77,30 @@ impl Turns {
         if let Some(effects) = recorded.effects {
             return (instance, Ok(Verdict::Done(effects)));
         }
-        let committing = Committing { call, first_seq, skip: recorded.partly_in };
+        let committing = Committing {
+            call,
+            first_seq,
+            skip: recorded.partly_in,
+        };
         let (mut instance, verdict) = self.call(instance, job).await;
         let transactions = instance.take_transactions();
         // Another host may have made this call since, so long ago that its record is gone.
         if !self.store.is_leased() {
-            return (instance, Err(anyhow!("the host's lease ran out during a call, so its SQL is rolled back")));
+            return (
+                instance,
+                Err(anyhow!(
+                    "the host's lease ran out during a call, so its SQL is rolled back"
+                )),
+            );
         }
-        (instance, async { transactions.end(verdict?, &grants, Some(committing), again).await }.await)
+        (
+            instance,
+            async {
+                transactions
+                    .end(verdict?, &grants, Some(committing), again)
+                    .await
+            }
+            .await,
+        )
     }
 }

@@ -59,7 +59,9 @@ impl FieldNames {
     /// The field that goes by `name`, and whether it is the config that says so.
     pub(super) fn field(&self, name: &str) -> Option<(Field, bool)> {
         let configured = self.0.iter().find(|(_, configured)| *configured == name);
-        configured.map(|(field, _)| (*field, true)).or_else(|| Some((Field::known_as(name)?, false)))
+        configured
+            .map(|(field, _)| (*field, true))
+            .or_else(|| Some((Field::known_as(name)?, false)))
     }
 
     pub(super) fn outbound(&self, field: Field) -> &str {
@@ -82,32 +84,57 @@ pub(super) struct Fields<'a>(Vec<Entry<'a>>);
 impl<'a> Fields<'a> {
     pub(super) fn parse(json: &'a str, names: &FieldNames) -> Result<Self> {
         let mut parser = serde_json::Deserializer::from_str(json);
-        let fields = parser.deserialize_map(Collect(names)).and_then(|fields| parser.end().map(|()| fields));
+        let fields = parser
+            .deserialize_map(Collect(names))
+            .and_then(|fields| parser.end().map(|()| fields));
         fields.map_err(|error| match error.is_data() {
-            true => anyhow!("an event is a JSON object, but this begins {:.30}", json.trim_start()),
+            true => anyhow!(
+                "an event is a JSON object, but this begins {:.30}",
+                json.trim_start()
+            ),
             false => anyhow!(describe_json_error(&error)),
         })
     }
 
     /// If this is a CloudEvent, gives its attributes their meanings. Returns its `data_base64`, as JSON.
     pub(super) fn adopt_cloud_event(&mut self) -> Result<Option<String>> {
-        let has =
-            |fields: &Self, field| fields.0.iter().any(|entry| entry.means.is_some_and(|(means, _)| means == field));
+        let has = |fields: &Self, field| {
+            fields
+                .0
+                .iter()
+                .any(|entry| entry.means.is_some_and(|(means, _)| means == field))
+        };
         if has(self, Field::EventId) || !self.0.iter().any(|entry| entry.name == "specversion") {
             return Ok(None);
         }
-        for (name, field) in
-            [("type", Field::EventId), ("id", Field::Uid), ("partitionkey", Field::Key), ("subject", Field::Key)]
-        {
+        for (name, field) in [
+            ("type", Field::EventId),
+            ("id", Field::Uid),
+            ("partitionkey", Field::Key),
+            ("subject", Field::Key),
+        ] {
             if !has(self, field) {
-                let named = self.0.iter_mut().filter(|entry| entry.name == name && entry.value.get() != r#""""#);
+                let named = self
+                    .0
+                    .iter_mut()
+                    .filter(|entry| entry.name == name && entry.value.get() != r#""""#);
                 named.for_each(|entry| entry.means = Some((field, false)));
             }
         }
-        let Some(entry) = self.0.extract_if(.., |entry| entry.name == "data_base64").next() else { return Ok(None) };
-        let bytes = BASE64_STANDARD.decode(&*scalar(entry.value)?).context("data_base64 is not Base64")?;
+        let Some(entry) = self
+            .0
+            .extract_if(.., |entry| entry.name == "data_base64")
+            .next()
+        else {
+            return Ok(None);
+        };
+        let bytes = BASE64_STANDARD
+            .decode(&*scalar(entry.value)?)
+            .context("data_base64 is not Base64")?;
         // What is not JSON stays as it came: a string of Base64.
-        let json = String::from_utf8(bytes).ok().filter(|json| check_data(json).is_ok());
+        let json = String::from_utf8(bytes)
+            .ok()
+            .filter(|json| check_data(json).is_ok());
         Ok(Some(json.unwrap_or_else(|| entry.value.get().to_owned())))
     }
 
@@ -117,12 +144,22 @@ impl<'a> Fields<'a> {
         field: Field,
         read: impl Fn(&'a RawValue) -> Result<T>,
     ) -> Result<Option<T>> {
-        let configured = self.0.iter().any(|entry| entry.means == Some((field, true)));
+        let configured = self
+            .0
+            .iter()
+            .any(|entry| entry.means == Some((field, true)));
         let mut found: Option<(Cow<str>, T)> = None;
-        for Entry { name, value, .. } in self.0.extract_if(.., |entry| entry.means == Some((field, configured))) {
+        for Entry { name, value, .. } in self
+            .0
+            .extract_if(.., |entry| entry.means == Some((field, configured)))
+        {
             let value = read(value)?;
             if let Some((first, other)) = &found {
-                ensure!(*other == value, "{} is given twice, as {first} and {name}, and the two differ", field.name());
+                ensure!(
+                    *other == value,
+                    "{} is given twice, as {first} and {name}, and the two differ",
+                    field.name()
+                );
             }
             found = Some((name, value));
         }
@@ -130,7 +167,10 @@ impl<'a> Fields<'a> {
     }
 
     pub(super) fn into_meta(self) -> Result<Vec<(String, String)>> {
-        self.0.into_iter().map(|entry| Ok((entry.name.into_owned(), scalar(entry.value)?.into_owned()))).collect()
+        self.0
+            .into_iter()
+            .map(|entry| Ok((entry.name.into_owned(), scalar(entry.value)?.into_owned())))
+            .collect()
     }
 }
 
@@ -158,7 +198,8 @@ impl<'de> Visitor<'de> for Collect<'_> {
         let mut entries = Vec::with_capacity(8);
         while let Some((Text(name), value)) = map.next_entry::<Text, &RawValue>()? {
             let means = self.0.field(&name);
-            let blank = value.get() == r#""""# && means.is_some_and(|(field, _)| field != Field::Data);
+            let blank =
+                value.get() == r#""""# && means.is_some_and(|(field, _)| field != Field::Data);
             if value.get() != "null" && !blank {
                 entries.push(Entry { means, name, value });
             }

@@ -16,8 +16,8 @@ use serde_json::value::RawValue;
 pub use self::fields::FieldNames;
 use self::fields::{Field, Fields, scalar};
 use super::{
-    Body, Cascade, Catalogue, Event, EventId, MAX_NAME_BYTES, Name, Route, TooLarge, catch_panic, describe_json_error,
-    json::check_nesting, new_uid, parse_time,
+    Body, Cascade, Catalogue, Event, EventId, MAX_NAME_BYTES, Name, Route, TooLarge, catch_panic,
+    describe_json_error, json::check_nesting, new_uid, parse_time,
 };
 
 const MAX_EVENTS_A_REQUEST: usize = 250_000;
@@ -79,23 +79,44 @@ impl Envelope {
         }
         let route = self.catalogue.route_of(body);
         let mut decoded = match route {
-            Some(Route { id, bare: Some(places), .. }) => self.decode_bare(body, *id, places, arrival_ms)?,
+            Some(Route {
+                id,
+                bare: Some(places),
+                ..
+            }) => self.decode_bare(body, *id, places, arrival_ms)?,
             _ => {
                 let may_be_relayed = self.may_be_relayed(body);
-                let max_bytes = if may_be_relayed { body.bytes.len() } else { self.max_event_bytes };
+                let max_bytes = if may_be_relayed {
+                    body.bytes.len()
+                } else {
+                    self.max_event_bytes
+                };
                 let (text, is_bean) = body.text(max_bytes, "event", self.max_event_bytes)?;
-                let given =
-                    Given { id: route.map(|route| route.id), uid: body.message_id.as_deref(), is_bean, may_be_relayed };
-                let unbound =
-                    route.is_none() && self.catalogue.bound(&body.queue).any(|route| route.exchange == body.exchange);
-                self.decode_envelope(&text, given, arrival_ms).map_err(|error| match unbound {
-                    true => error.context(format!("no module binds the routing key {}", body.routing_key)),
-                    false => error,
-                })?
+                let given = Given {
+                    id: route.map(|route| route.id),
+                    uid: body.message_id.as_deref(),
+                    is_bean,
+                    may_be_relayed,
+                };
+                let unbound = route.is_none()
+                    && self
+                        .catalogue
+                        .bound(&body.queue)
+                        .any(|route| route.exchange == body.exchange);
+                self.decode_envelope(&text, given, arrival_ms)
+                    .map_err(|error| match unbound {
+                        true => error.context(format!(
+                            "no module binds the routing key {}",
+                            body.routing_key
+                        )),
+                        false => error,
+                    })?
             }
         };
         if route.is_some() {
-            decoded.event.set_meta("routing_key", body.routing_key.to_string());
+            decoded
+                .event
+                .set_meta("routing_key", body.routing_key.to_string());
         }
         decoded.event.adopt_trace(body);
         // What comes from a queue is always handled here.
@@ -106,31 +127,59 @@ impl Envelope {
     }
 
     /// Reads a request that holds one event, an array or JSON Lines.
-    pub fn decode_many(&self, body: &Body, max_bytes: usize, arrival_ms: i64) -> Result<Vec<Decoded>, Misread> {
-        catch_panic(|| self.read_request(body, max_bytes, arrival_ms))
-            .map_err(|cause| Misread { index_and_line: None, cause })?
+    pub fn decode_many(
+        &self,
+        body: &Body,
+        max_bytes: usize,
+        arrival_ms: i64,
+    ) -> Result<Vec<Decoded>, Misread> {
+        catch_panic(|| self.read_request(body, max_bytes, arrival_ms)).map_err(|cause| Misread {
+            index_and_line: None,
+            cause,
+        })?
     }
 
-    fn read_request(&self, body: &Body, max_bytes: usize, arrival_ms: i64) -> Result<Vec<Decoded>, Misread> {
-        let whole = |cause| Misread { index_and_line: None, cause };
+    fn read_request(
+        &self,
+        body: &Body,
+        max_bytes: usize,
+        arrival_ms: i64,
+    ) -> Result<Vec<Decoded>, Misread> {
+        let whole = |cause| Misread {
+            index_and_line: None,
+            cause,
+        };
         let invalid = |error| whole(anyhow!(describe_json_error(&error)));
-        let (text, is_bean) = body.text(max_bytes, "request", self.max_event_bytes).map_err(whole)?;
+        let (text, is_bean) = body
+            .text(max_bytes, "request", self.max_event_bytes)
+            .map_err(whole)?;
 
         let mut events = Vec::new();
         let mut add = |json: &RawValue| {
             let json = json.get();
             if events.len() == MAX_EVENTS_A_REQUEST {
                 return Err(whole(
-                    TooLarge(format!("a request may hold {MAX_EVENTS_A_REQUEST} events at most")).into(),
+                    TooLarge(format!(
+                        "a request may hold {MAX_EVENTS_A_REQUEST} events at most"
+                    ))
+                    .into(),
                 ));
             }
             let at_fault = |cause| {
                 let before = &text[..json.as_ptr().addr() - text.as_ptr().addr()];
                 let line = 1 + before.matches('\n').count();
-                Misread { index_and_line: Some((events.len(), line)), cause }
+                Misread {
+                    index_and_line: Some((events.len(), line)),
+                    cause,
+                }
             };
-            let given = Given { is_bean, ..Given::default() };
-            let decoded = self.decode_envelope(json, given, arrival_ms).map_err(at_fault)?;
+            let given = Given {
+                is_bean,
+                ..Given::default()
+            };
+            let decoded = self
+                .decode_envelope(json, given, arrival_ms)
+                .map_err(at_fault)?;
             self.check_relayable(&decoded.event).map_err(at_fault)?;
             events.push(decoded);
             Ok(())
@@ -146,13 +195,24 @@ impl Envelope {
                 add(value)?;
             }
         }
-        events.iter_mut().for_each(|decoded| decoded.event.adopt_trace(body));
+        events
+            .iter_mut()
+            .for_each(|decoded| decoded.event.adopt_trace(body));
         Ok(events)
     }
 
     /// An `id` outranks the envelope's own.
     pub fn decode_text(&self, json: &str, id: Option<EventId>, arrival_ms: i64) -> Result<Decoded> {
-        catch_panic(|| self.decode_envelope(json, Given { id, ..Given::default() }, arrival_ms))?
+        catch_panic(|| {
+            self.decode_envelope(
+                json,
+                Given {
+                    id,
+                    ..Given::default()
+                },
+                arrival_ms,
+            )
+        })?
     }
 
     fn decode_envelope(&self, json: &str, given: Given, arrival_ms: i64) -> Result<Decoded> {
@@ -162,12 +222,17 @@ impl Envelope {
         let mut fields = Fields::parse(json, &self.names)?;
         let encoded_data = fields.adopt_cloud_event()?;
 
-        let id =
-            fields.take(Field::EventId, |raw| given.id.map_or_else(|| self.catalogue.resolve(&scalar(raw)?), Ok))?;
+        let id = fields.take(Field::EventId, |raw| {
+            given
+                .id
+                .map_or_else(|| self.catalogue.resolve(&scalar(raw)?), Ok)
+        })?;
         let id = id.or(given.id).context("event_id is missing")?;
         let uid = fields.take(Field::Uid, |raw| name(Field::Uid, raw))?;
         let uid = uid.or(given.uid.filter(|id| !id.is_empty()).map(Name::from));
-        let tenant = fields.take(Field::Tenant, |raw| name(Field::Tenant, raw))?.unwrap_or_default();
+        let tenant = fields
+            .take(Field::Tenant, |raw| name(Field::Tenant, raw))?
+            .unwrap_or_default();
         let key = fields.take(Field::Key, |raw| name(Field::Key, raw))?;
         let time = fields.take(Field::Time, scalar)?;
         let data = fields.take(Field::Data, data)?.or(encoded_data);
@@ -189,11 +254,24 @@ impl Envelope {
         }
         let anonymous = uid.is_none();
         let (uid, time_ms) = (uid.unwrap_or_else(new_uid), time_ms.unwrap_or(arrival_ms));
-        let event = Event { id, uid, tenant, key, time_ms, meta, data, cascade: Cascade::default() };
+        let event = Event {
+            id,
+            uid,
+            tenant,
+            key,
+            time_ms,
+            meta,
+            data,
+            cascade: Cascade::default(),
+        };
         if given.may_be_relayed {
             self.check_contents(&event)?;
         }
-        Ok(Decoded { event, deliver_at_ms, anonymous })
+        Ok(Decoded {
+            event,
+            deliver_at_ms,
+            anonymous,
+        })
     }
 
     /// Writes an event so that [`Self::decode`] gives it back.
@@ -201,7 +279,12 @@ impl Envelope {
         let quote = |text: &str| serde_json::Value::from(text).to_string();
         let mut json = String::with_capacity(event.data.len() + 256);
         let mut put = |name: &str, value: &str| {
-            json.extend([if json.is_empty() { "{" } else { "," }, &quote(name), ":", value]);
+            json.extend([
+                if json.is_empty() { "{" } else { "," },
+                &quote(name),
+                ":",
+                value,
+            ]);
         };
         put(self.names.outbound(Field::EventId), &event.id.0.to_string());
         put(self.names.outbound(Field::Uid), &quote(&event.uid));
@@ -213,7 +296,10 @@ impl Envelope {
         }
         // A time that could not be read travels on as it was written.
         if event.meta(self.names.outbound(Field::Time)).is_none() {
-            put(self.names.outbound(Field::Time), &quote(&super::rfc3339(event.time_ms)));
+            put(
+                self.names.outbound(Field::Time),
+                &quote(&super::rfc3339(event.time_ms)),
+            );
         }
         for (name, value) in &event.meta {
             put(name, &quote(value));
@@ -224,19 +310,33 @@ impl Envelope {
 
     /// Whether a meta entry of this name would be mistaken for one of the envelope's own fields.
     pub fn reserves(&self, name: &str) -> bool {
-        self.names.field(name).is_some_and(|(field, _)| field != Field::Time)
+        self.names
+            .field(name)
+            .is_some_and(|(field, _)| field != Field::Time)
     }
 }
 
 fn name(field: Field, raw: &RawValue) -> Result<Name> {
     let json = raw.get();
-    let integer = json.strip_prefix('-').unwrap_or(json).bytes().all(|byte| byte.is_ascii_digit());
-    ensure!(integer || json.starts_with('"'), "{} is {json:.60}, but must be a string or an integer", field.name());
+    let integer = json
+        .strip_prefix('-')
+        .unwrap_or(json)
+        .bytes()
+        .all(|byte| byte.is_ascii_digit());
+    ensure!(
+        integer || json.starts_with('"'),
+        "{} is {json:.60}, but must be a string or an integer",
+        field.name()
+    );
     bounded(field, &scalar(raw)?)
 }
 
 fn bounded(field: Field, text: &str) -> Result<Name> {
-    ensure!(text.len() <= MAX_NAME_BYTES, "{} is longer than {MAX_NAME_BYTES} bytes", field.name());
+    ensure!(
+        text.len() <= MAX_NAME_BYTES,
+        "{} is longer than {MAX_NAME_BYTES} bytes",
+        field.name()
+    );
     Ok(text.into())
 }
 
@@ -245,9 +345,15 @@ fn data(raw: &RawValue) -> Result<String> {
     #[cfg(debug_assertions)]
     super::panics::fail_point(raw.get());
     let holds_json = |text: &str| {
-        text.trim_start().starts_with(['{', '[']) && serde_json::from_str::<serde::de::IgnoredAny>(text).is_ok()
+        text.trim_start().starts_with(['{', '['])
+            && serde_json::from_str::<serde::de::IgnoredAny>(text).is_ok()
     };
-    let inner = raw.get().starts_with('"').then(|| scalar(raw).ok()).flatten().filter(|text| holds_json(text));
+    let inner = raw
+        .get()
+        .starts_with('"')
+        .then(|| scalar(raw).ok())
+        .flatten()
+        .filter(|text| holds_json(text));
     let data = inner.map_or_else(|| raw.get().to_owned(), Into::into);
     check_nesting(&data)?;
     Ok(data)

@@ -23,17 +23,30 @@ impl Envelope {
     /// Whether a message is over the limit by no more than relaying can explain. Andon compresses nothing and
     /// always sets a message id, so the limit stays exact for every other message.
     pub(super) fn may_be_relayed(&self, body: &Body) -> bool {
-        let largest = self.max_event_bytes.saturating_mul(ESCAPE_GROWTH).saturating_add(OWN_FIELDS_BYTES);
+        let largest = self
+            .max_event_bytes
+            .saturating_mul(ESCAPE_GROWTH)
+            .saturating_add(OWN_FIELDS_BYTES);
         let has_grown = body.bytes.len() > self.max_event_bytes && body.bytes.len() <= largest;
-        has_grown && body.is_from_broker() && body.message_id.is_some() && body.content_encoding.is_none()
+        has_grown
+            && body.is_from_broker()
+            && body.message_id.is_some()
+            && body.content_encoding.is_none()
     }
 
     /// The data is held to the limit, and so are the other fields together.
     pub(super) fn check_contents(&self, event: &Event) -> Result<(), TooLarge> {
         TooLarge::check("event", event.data.len(), self.max_event_bytes)?;
-        let meta_bytes: usize =
-            event.meta.iter().map(|(name, value)| name.len() + value.len() + PUNCTUATION_BYTES).sum();
-        TooLarge::check("event", meta_bytes.saturating_sub(TRACE_BYTES), self.max_event_bytes)
+        let meta_bytes: usize = event
+            .meta
+            .iter()
+            .map(|(name, value)| name.len() + value.len() + PUNCTUATION_BYTES)
+            .sum();
+        TooLarge::check(
+            "event",
+            meta_bytes.saturating_sub(TRACE_BYTES),
+            self.max_event_bytes,
+        )
     }
 
     /// Refuses an event that begins here, is to be relayed, and could not be read by its receiver.
@@ -42,16 +55,29 @@ impl Envelope {
         // a uid from a producer's outbox, data that the receiver may unwrap, and meta that has a field's name.
         let is_doubtful = event.uid.len() > MAX_NAME_BYTES
             || event.data.trim_start().starts_with('"')
-            || event.meta.iter().any(|(name, _)| self.names.field(name).is_some());
+            || event
+                .meta
+                .iter()
+                .any(|(name, _)| self.names.field(name).is_some());
         if !is_doubtful || self.catalogue.destination(event.id).is_none() {
             return Ok(());
         }
         // A bare message has no envelope to misread.
-        if self.catalogue.published(event.id).is_some_and(|route| route.bare.is_some()) {
+        if self
+            .catalogue
+            .published(event.id)
+            .is_some_and(|route| route.bare.is_some())
+        {
             return Ok(());
         }
-        let given = Given { may_be_relayed: true, ..Given::default() };
-        let read_back = catch_panic(|| self.decode_envelope(&self.encode(event), given, event.time_ms))?;
-        read_back.map(drop).context("the event is to be relayed, and its receiver could not read it")
+        let given = Given {
+            may_be_relayed: true,
+            ..Given::default()
+        };
+        let read_back =
+            catch_panic(|| self.decode_envelope(&self.encode(event), given, event.time_ms))?;
+        read_back
+            .map(drop)
+            .context("the event is to be relayed, and its receiver could not read it")
     }
 }

@@ -4,11 +4,23 @@ use serde_json::{Value, json};
 use super::*;
 
 fn envelope() -> Envelope {
-    Envelope { catalogue: Arc::default(), names: FieldNames::default(), max_event_bytes: 1 << 20 }
+    Envelope {
+        catalogue: Arc::default(),
+        names: FieldNames::default(),
+        max_event_bytes: 1 << 20,
+    }
 }
 
 fn decode(bytes: impl Into<Vec<u8>>) -> Result<Event> {
-    Ok(envelope().decode(&Body { bytes: bytes.into().into(), ..Body::default() }, 7)?.event)
+    Ok(envelope()
+        .decode(
+            &Body {
+                bytes: bytes.into().into(),
+                ..Body::default()
+            },
+            7,
+        )?
+        .event)
 }
 
 fn any_json() -> impl Strategy<Value = Value> {
@@ -42,7 +54,12 @@ fn any_event() -> impl Strategy<Value = Event> {
             uid,
             time_ms,
             meta,
-            ..Event::new(EventId(id), tenant.unwrap_or_default(), key, data.to_string())
+            ..Event::new(
+                EventId(id),
+                tenant.unwrap_or_default(),
+                key,
+                data.to_string(),
+            )
         })
 }
 

@@ -75,12 +75,23 @@ struct Stream<'a> {
 
 pub(super) fn to_json(bytes: &[u8], max_bytes: usize) -> Result<String> {
     TooLarge::check("event", bytes.len(), max_bytes)?;
-    let mut stream = Stream { rest: &bytes[MAGIC.len()..], handles: Vec::new(), depth: 0, spent_bytes: 0, max_bytes };
-    let json = stream.value().map_err(|error| match error.is::<bytes::TryGetError>() {
-        true => anyhow::anyhow!("the Java serialization ends early"),
-        false => error.context("the Java serialization cannot be read"),
-    })?;
-    ensure!(json.starts_with('{'), "the body is Java serialization, and not an event: send a bean, or JSON");
+    let mut stream = Stream {
+        rest: &bytes[MAGIC.len()..],
+        handles: Vec::new(),
+        depth: 0,
+        spent_bytes: 0,
+        max_bytes,
+    };
+    let json = stream
+        .value()
+        .map_err(|error| match error.is::<bytes::TryGetError>() {
+            true => anyhow::anyhow!("the Java serialization ends early"),
+            false => error.context("the Java serialization cannot be read"),
+        })?;
+    ensure!(
+        json.starts_with('{'),
+        "the body is Java serialization, and not an event: send a bean, or JSON"
+    );
     TooLarge::check("event", json.len(), max_bytes)?;
     Ok(json.to_string())
 }
@@ -88,30 +99,54 @@ pub(super) fn to_json(bytes: &[u8], max_bytes: usize) -> Result<String> {
 impl<'a> Stream<'a> {
     fn take(&mut self, length: usize) -> Result<&'a [u8]> {
         let available = self.rest.len();
-        Ok(self.rest.split_off(..length).ok_or(bytes::TryGetError { requested: length, available })?)
+        Ok(self.rest.split_off(..length).ok_or(bytes::TryGetError {
+            requested: length,
+            available,
+        })?)
     }
 
     fn text(&mut self, long: bool) -> Result<String> {
-        let length = if long { self.rest.try_get_u64()?.try_into()? } else { self.rest.try_get_u16()?.into() };
-        Ok(cesu8::from_java_cesu8(self.take(length)?).ok().context("a string is not valid Unicode")?.into())
+        let length = if long {
+            self.rest.try_get_u64()?.try_into()?
+        } else {
+            self.rest.try_get_u16()?.into()
+        };
+        Ok(cesu8::from_java_cesu8(self.take(length)?)
+            .ok()
+            .context("a string is not valid Unicode")?
+            .into())
     }
 
     fn spend(&mut self, bytes: usize) -> Result<()> {
         self.spent_bytes += bytes + 1;
-        Ok(TooLarge::check("event", self.spent_bytes / 8, self.max_bytes)?)
+        Ok(TooLarge::check(
+            "event",
+            self.spent_bytes / 8,
+            self.max_bytes,
+        )?)
     }
 
     fn handle(&mut self) -> Result<Handle> {
         let number = self.rest.try_get_u32()?.wrapping_sub(FIRST_HANDLE);
-        self.handles.get(number as usize).cloned().context("a reference leads nowhere")
+        self.handles
+            .get(number as usize)
+            .cloned()
+            .context("a reference leads nowhere")
     }
 
     /// Reads something that others may refer to once it is whole.
-    fn numbered<T: Clone>(&mut self, keep: fn(T) -> Handle, read: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+    fn numbered<T: Clone>(
+        &mut self,
+        keep: fn(T) -> Handle,
+        read: impl FnOnce(&mut Self) -> Result<T>,
+    ) -> Result<T> {
         let number = self.handles.len();
         self.handles.push(Handle::Open);
         self.depth += 1;
-        ensure!(self.depth <= MAX_DEPTH, "it is nested more than {MAX_DEPTH} levels deep");
+        ensure!(
+            self.depth <= MAX_DEPTH,
+            "it is nested more than {MAX_DEPTH} levels deep"
+        );
         let whole = read(self)?;
         self.depth -= 1;
         self.handles[number] = keep(whole.clone());
@@ -125,9 +160,9 @@ impl<'a> Stream<'a> {
                 Handle::Value(json) => json,
                 _ => bail!("an object refers back to itself"),
             },
-            tag @ (STRING | LONG_STRING) => {
-                self.numbered(Handle::Value, |stream| Ok(json!(stream.text(tag == LONG_STRING)?).to_string().into()))?
-            }
+            tag @ (STRING | LONG_STRING) => self.numbered(Handle::Value, |stream| {
+                Ok(json!(stream.text(tag == LONG_STRING)?).to_string().into())
+            })?,
             tag @ (OBJECT | ARRAY | ENUM) => {
                 let class = self.class()?.context("an object has no class")?;
                 self.numbered(Handle::Value, |stream| match tag {
@@ -158,14 +193,25 @@ impl<'a> Stream<'a> {
         let mut fields = Vec::new();
         for _ in 0..self.rest.try_get_u16()? {
             let (letter, name) = (self.rest.try_get_u8()?, self.text(false)?);
-            let _type_name = matches!(letter, b'L' | b'[').then(|| self.value()).transpose()?;
+            let _type_name = matches!(letter, b'L' | b'[')
+                .then(|| self.value())
+                .transpose()?;
             fields.push((letter, name));
         }
         self.extras(&mut Object::default())?;
         let parent = self.class()?;
         let ancestors = parent.as_ref().map_or(0, |parent| parent.ancestors + 1);
-        ensure!(ancestors <= MAX_DEPTH, "a class has more than {MAX_DEPTH} ancestors");
-        Ok(Rc::new(Class { name, flags, fields, parent, ancestors }))
+        ensure!(
+            ancestors <= MAX_DEPTH,
+            "a class has more than {MAX_DEPTH} ancestors"
+        );
+        Ok(Rc::new(Class {
+            name,
+            flags,
+            fields,
+            parent,
+            ancestors,
+        }))
     }
 
     fn field(&mut self, letter: u8) -> Result<Json> {
@@ -185,7 +231,14 @@ impl<'a> Stream<'a> {
     }
 
     fn array(&mut self, class: &Class) -> Result<Json> {
-        let (letter, mut json) = (*class.name.as_bytes().get(1).context("an array has no type")?, "[".to_owned());
+        let (letter, mut json) = (
+            *class
+                .name
+                .as_bytes()
+                .get(1)
+                .context("an array has no type")?,
+            "[".to_owned(),
+        );
         for index in 0..self.rest.try_get_u32()? {
             json.extend([if index == 0 { "" } else { "," }, &self.field(letter)?]);
         }
@@ -197,8 +250,10 @@ impl<'a> Stream<'a> {
     /// The ancestors are a loop, so that the stack grows only with the nesting. As recursion, 64 objects of 64
     /// ancestors each would overflow it, and that cannot be caught.
     fn object(&mut self, class: &Class) -> Result<Object> {
-        let writers: Vec<&Class> =
-            iter::successors(Some(class), |class| class.parent.as_deref().filter(|_| !class.is_external())).collect();
+        let writers: Vec<&Class> = iter::successors(Some(class), |class| {
+            class.parent.as_deref().filter(|_| !class.is_external())
+        })
+        .collect();
         let mut object = Object::default();
         for writer in writers.into_iter().rev() {
             self.class_data(writer, &mut object)?;

@@ -11,10 +11,19 @@ use crate::{
 
 impl wit::alerts::Host for Guest {
     fn raise(&mut self, alert: wit::alerts::Alert) -> Result<()> {
-        let wit::alerts::Alert { name, level, text, to, data } = alert;
+        let wit::alerts::Alert {
+            name,
+            level,
+            text,
+            to,
+            data,
+        } = alert;
         let cell = self.cell(CellKind::Alert, name)?;
-        let data =
-            self.accept_data("an alert", data, text.len() + to.iter().map(|name| 24 + name.len()).sum::<usize>())?;
+        let data = self.accept_data(
+            "an alert",
+            data,
+            text.len() + to.iter().map(|name| 24 + name.len()).sum::<usize>(),
+        )?;
         let (level, status) = match level {
             wit::alerts::Level::Notice => (AlertLevel::Notice, AlertStatus::Notice),
             wit::alerts::Level::Warning => (AlertLevel::Warning, AlertStatus::Open),
@@ -25,13 +34,30 @@ impl wit::alerts::Host for Guest {
         }
         let (uid, plugin, now_ms) = (new_uid(), self.grants.name.clone(), now_ms());
         let (peak, raised_ms, updated_ms, cleared_by) = (level, now_ms, now_ms, None);
-        let alert = Alert { uid, plugin, cell, status, level, peak, text, to, data, raised_ms, updated_ms, cleared_by };
+        let alert = Alert {
+            uid,
+            plugin,
+            cell,
+            status,
+            level,
+            peak,
+            text,
+            to,
+            data,
+            raised_ms,
+            updated_ms,
+            cleared_by,
+        };
         self.effects.acts.push(Act::Raise(Box::new(alert)));
         Ok(())
     }
 
     fn clear(&mut self, name: String, by: Option<String>) -> Result<()> {
-        let by = by.map_or(Ok(self.grants.name.clone()), |by| checked_name("who cleared an alert", by))?.into();
+        let by = by
+            .map_or(Ok(self.grants.name.clone()), |by| {
+                checked_name("who cleared an alert", by)
+            })?
+            .into();
         let cell = self.cell(CellKind::Alert, name.clone())?;
         if self.is_open(name)? {
             self.effects.charge(0)?;
@@ -50,9 +76,14 @@ impl wit::alerts::Host for Guest {
     }
 
     fn carry(&mut self, alert_uid: String, timer: String) -> Result<()> {
-        let (alert_uid, timer) = (checked_name("an alert's uid", alert_uid)?, self.cell(CellKind::Timer, timer)?);
+        let (alert_uid, timer) = (
+            checked_name("an alert's uid", alert_uid)?,
+            self.cell(CellKind::Timer, timer)?,
+        );
         self.effects.charge(0)?;
-        self.effects.acts.push(Act::Carry(Box::new(Carried { alert_uid, timer })));
+        self.effects
+            .acts
+            .push(Act::Carry(Box::new(Carried { alert_uid, timer })));
         Ok(())
     }
 }

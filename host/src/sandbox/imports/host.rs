@@ -27,7 +27,13 @@ impl wit::host::Host for Guest {
     }
 
     fn pace(&mut self, name: String, interval_ms: u32) -> Result<u32> {
-        let wait = self.cells.take_turn(&name, Duration::from_millis(interval_ms.into()))?;
-        Ok(wait.as_nanos().div_ceil(1_000_000).try_into().unwrap_or(u32::MAX))
+        let wait = self
+            .cells
+            .take_turn(&name, Duration::from_millis(interval_ms.into()))?;
+        Ok(wait
+            .as_nanos()
+            .div_ceil(1_000_000)
+            .try_into()
+            .unwrap_or(u32::MAX))
     }
 }

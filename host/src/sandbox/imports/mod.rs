@@ -25,7 +25,10 @@ use wasmtime::{
 
 pub use self::timers::timer_cell;
 use self::wasi::Wasi;
-use super::{Cells, Effects, Grants, Transactions, log::Log, memory::Memory, meter::Meter, verdict::Stop, wit};
+use super::{
+    Cells, Effects, Grants, Transactions, log::Log, memory::Memory, meter::Meter, verdict::Stop,
+    wit,
+};
 use crate::{
     event::{Event, MAX_NAME_BYTES, Name, TRACE_PARENT, TraceParent, check_data, now_ms},
     store::{Cell, CellKind},
@@ -62,7 +65,11 @@ impl wit::types::Host for Guest {}
 
 impl Guest {
     pub(super) fn new(grants: Arc<Grants>, cells: Arc<Cells>, meter: Arc<Meter>) -> Self {
-        let memory = Memory::new(grants.account.clone(), meter.clone(), grants.config.memory.0 as usize);
+        let memory = Memory::new(
+            grants.account.clone(),
+            meter.clone(),
+            grants.config.memory.0 as usize,
+        );
         let log = Arc::new(Mutex::new(Log::new(grants.name.clone())));
         Self {
             grants,
@@ -91,13 +98,17 @@ impl Guest {
     }
 
     fn event(&self) -> Result<&Event, Stop> {
-        self.event.as_deref().ok_or_else(|| Stop::Host("a guest ran outside a call".to_owned()))
+        self.event
+            .as_deref()
+            .ok_or_else(|| Stop::Host("a guest ran outside a call".to_owned()))
     }
 
     /// Adds the call's trace context to the headers of a request or the meta of an emit, unless they have one.
     fn pass_trace(&self, to: &mut Vec<(String, String)>) {
         if let (Some(trace), Some(event)) = (self.trace, &self.event)
-            && !to.iter().any(|(name, _)| name.eq_ignore_ascii_case(TRACE_PARENT))
+            && !to
+                .iter()
+                .any(|(name, _)| name.eq_ignore_ascii_case(TRACE_PARENT))
         {
             to.extend(trace.headers(event));
         }
@@ -112,7 +123,10 @@ impl Guest {
     fn read(&self, cell: &Cell) -> Result<Option<Bytes>, Stop> {
         match self.writes.get(cell) {
             Some(written) => Ok(written.clone()),
-            None => self.cells.get(cell).map_err(|error| Stop::Host(format!("{error:#}"))),
+            None => self
+                .cells
+                .get(cell)
+                .map_err(|error| Stop::Host(format!("{error:#}"))),
         }
     }
 
@@ -123,21 +137,40 @@ impl Guest {
     }
 
     /// Accepts the data of a new event, and charges the call for it and for `other_bytes` beside it.
-    fn accept_data(&mut self, what: &str, data: Vec<u8>, other_bytes: usize) -> Result<String, Stop> {
-        let (bytes, limit) = (data.len() + other_bytes, self.grants.envelope.max_event_bytes);
+    fn accept_data(
+        &mut self,
+        what: &str,
+        data: Vec<u8>,
+        other_bytes: usize,
+    ) -> Result<String, Stop> {
+        let (bytes, limit) = (
+            data.len() + other_bytes,
+            self.grants.envelope.max_event_bytes,
+        );
         if bytes > limit {
-            return Err(Stop::Limit(format!("{what} is larger than {} (limits.event)", ByteSize(limit as u64))));
+            return Err(Stop::Limit(format!(
+                "{what} is larger than {} (limits.event)",
+                ByteSize(limit as u64)
+            )));
         }
         self.effects.charge(bytes)?;
-        let text = if data.is_empty() { Ok("null".to_owned()) } else { String::from_utf8(data) };
-        let checked = text.map_err(Into::into).and_then(|text| check_data(&text).map(|()| text));
+        let text = if data.is_empty() {
+            Ok("null".to_owned())
+        } else {
+            String::from_utf8(data)
+        };
+        let checked = text
+            .map_err(Into::into)
+            .and_then(|text| check_data(&text).map(|()| text));
         checked.map_err(|error| Stop::Misuse(format!("the data of {what} is refused: {error}")))
     }
 }
 
 fn checked_name(what: &str, name: String) -> Result<Name, Stop> {
     if name.len() > MAX_NAME_BYTES {
-        return Err(Stop::Misuse(format!("{what} is longer than {MAX_NAME_BYTES} bytes: {name:.40}…")));
+        return Err(Stop::Misuse(format!(
+            "{what} is longer than {MAX_NAME_BYTES} bytes: {name:.40}…"
+        )));
     }
     Ok(name.as_str().into())
 }

@@ -27,8 +27,7 @@ const FIRST_IS_KEY: &str = "APPEND BITCOUNT DECR DECRBY EXPIRE EXPIREAT GET GETB
     XADD XDEL XLEN XRANGE XREVRANGE XTRIM ZADD ZCARD ZCOUNT ZINCRBY ZPOPMAX ZPOPMIN ZRANGE ZRANGEBYSCORE ZRANK ZREM \
     ZREMRANGEBYRANK ZREMRANGEBYSCORE ZREVRANGE ZREVRANGEBYSCORE ZREVRANK ZSCAN ZSCORE";
 const FIRST_TWO_ARE_KEYS: &str = "LMOVE RENAME RENAMENX RPOPLPUSH SMOVE";
-const ALL_ARE_KEYS: &str =
-    "DEL EXISTS MGET PFCOUNT PFMERGE SDIFF SDIFFSTORE SINTER SINTERSTORE SUNION SUNIONSTORE TOUCH UNLINK";
+const ALL_ARE_KEYS: &str = "DEL EXISTS MGET PFCOUNT PFMERGE SDIFF SDIFFSTORE SINTER SINTERSTORE SUNION SUNIONSTORE TOUCH UNLINK";
 const EVERY_OTHER_IS_KEY: &str = "MSET MSETNX";
 
 /// What a server answers once a failover has made it a replica. It has not run the command.
@@ -45,14 +44,22 @@ pub(in crate::sandbox) struct Connection {
 impl Connection {
     pub(in crate::sandbox) fn new(server: &Redis, timeout: Duration) -> RedisResult<Self> {
         let client = Client::open(&*server.url.0)?;
-        let config = ConnectionManagerConfig::new().set_number_of_retries(0).set_response_timeout(Some(timeout));
+        let config = ConnectionManagerConfig::new()
+            .set_number_of_retries(0)
+            .set_response_timeout(Some(timeout));
         let manager = ConnectionManager::new_lazy_with_config(client.clone(), config.clone())?;
-        Ok(Self { client, config, manager: Mutex::new(Arc::new(manager)) })
+        Ok(Self {
+            client,
+            config,
+            manager: Mutex::new(Arc::new(manager)),
+        })
     }
 
     async fn run(&self, command: &Cmd) -> RedisResult<Value> {
         let manager = self.manager.lock().clone();
-        let answer = command.query_async(&mut ConnectionManager::clone(&manager)).await;
+        let answer = command
+            .query_async(&mut ConnectionManager::clone(&manager))
+            .await;
         let error_code = answer.as_ref().err().and_then(|error| error.code());
         if !error_code.is_some_and(|code| DEMOTED.contains(&code)) {
             return answer;
@@ -64,17 +71,31 @@ impl Connection {
     fn replace(&self, demoted: &Arc<ConnectionManager>) -> RedisResult<ConnectionManager> {
         let mut manager = self.manager.lock();
         if Arc::ptr_eq(&manager, demoted) {
-            *manager = Arc::new(ConnectionManager::new_lazy_with_config(self.client.clone(), self.config.clone())?);
+            *manager = Arc::new(ConnectionManager::new_lazy_with_config(
+                self.client.clone(),
+                self.config.clone(),
+            )?);
         }
         Ok(ConnectionManager::clone(&manager))
     }
 }
 
 impl Host for Guest {
-    async fn command(&mut self, server: String, words: Vec<Vec<u8>>) -> wasmtime::Result<Result<Reply, Error>> {
-        let granted = self.grants.config.redis.get(server.as_str()).zip(self.grants.redis.get(server.as_str()));
+    async fn command(
+        &mut self,
+        server: String,
+        words: Vec<Vec<u8>>,
+    ) -> wasmtime::Result<Result<Reply, Error>> {
+        let granted = self
+            .grants
+            .config
+            .redis
+            .get(server.as_str())
+            .zip(self.grants.redis.get(server.as_str()));
         let Some(((_, prefixes), connection)) = granted else {
-            return Ok(Err(Error::Denied(format!("{server:.100} is not in this plugin's allow_redis"))));
+            return Ok(Err(Error::Denied(format!(
+                "{server:.100} is not in this plugin's allow_redis"
+            ))));
         };
         if let Err(why) = check(&words, prefixes) {
             return Ok(Err(Error::Denied(why)));
@@ -87,7 +108,11 @@ impl Host for Guest {
 
 fn check(words: &[Vec<u8>], prefixes: &[String]) -> Result<(), String> {
     let (name, arguments) = words.split_first().ok_or("the command is empty")?;
-    let is_in = |names: &str| names.split(' ').any(|known| known.as_bytes().eq_ignore_ascii_case(name));
+    let is_in = |names: &str| {
+        names
+            .split(' ')
+            .any(|known| known.as_bytes().eq_ignore_ascii_case(name))
+    };
     let (count, step) = [
         (FIRST_IS_KEY, 1, 1),
         (FIRST_TWO_ARE_KEYS, 2, 1),
@@ -96,33 +121,72 @@ fn check(words: &[Vec<u8>], prefixes: &[String]) -> Result<(), String> {
     ]
     .into_iter()
     .find_map(|(names, count, step)| is_in(names).then_some((count, step)))
-    .ok_or_else(|| format!("the command {:.40} cannot be held to key prefixes", String::from_utf8_lossy(name)))?;
-    let allowed = |key: &&Vec<u8>| prefixes.iter().any(|prefix| key.starts_with(prefix.as_bytes()));
-    match arguments.iter().step_by(step).take(count).find(|key| !allowed(key)) {
-        Some(key) => {
-            Err(format!("the key {:.100} has no prefix in this plugin's allow_redis", String::from_utf8_lossy(key)))
-        }
+    .ok_or_else(|| {
+        format!(
+            "the command {:.40} cannot be held to key prefixes",
+            String::from_utf8_lossy(name)
+        )
+    })?;
+    let allowed = |key: &&Vec<u8>| {
+        prefixes
+            .iter()
+            .any(|prefix| key.starts_with(prefix.as_bytes()))
+    };
+    match arguments
+        .iter()
+        .step_by(step)
+        .take(count)
+        .find(|key| !allowed(key))
+    {
+        Some(key) => Err(format!(
+            "the key {:.100} has no prefix in this plugin's allow_redis",
+            String::from_utf8_lossy(key)
+        )),
         None => Ok(()),
     }
 }
 
 fn reply(value: Value) -> Result<Reply, String> {
-    let (is_list, mut items) = (matches!(value, Value::Array(_) | Value::Set(_) | Value::Map(_)), Vec::new());
+    let (is_list, mut items) = (
+        matches!(value, Value::Array(_) | Value::Set(_) | Value::Map(_)),
+        Vec::new(),
+    );
     if let Value::Int(number) = value {
         return Ok(Reply::Integer(number));
     }
     flatten(value, &mut items);
-    if items.iter().map(|item| 16 + item.as_ref().map_or(0, Vec::len)).sum::<usize>() > MAX_REPLY_BYTES {
-        return Err(format!("the reply is larger than {}", ByteSize(MAX_REPLY_BYTES as u64)));
+    if items
+        .iter()
+        .map(|item| 16 + item.as_ref().map_or(0, Vec::len))
+        .sum::<usize>()
+        > MAX_REPLY_BYTES
+    {
+        return Err(format!(
+            "the reply is larger than {}",
+            ByteSize(MAX_REPLY_BYTES as u64)
+        ));
     }
-    Ok(if is_list { Reply::Items(items) } else { items.pop().flatten().map_or(Reply::Nil, Reply::Bytes) })
+    Ok(if is_list {
+        Reply::Items(items)
+    } else {
+        items.pop().flatten().map_or(Reply::Nil, Reply::Bytes)
+    })
 }
 
 fn flatten(value: Value, items: &mut Vec<Option<Vec<u8>>>) {
     match value {
-        Value::Array(values) | Value::Set(values) => values.into_iter().for_each(|value| flatten(value, items)),
-        Value::Map(pairs) => pairs.into_iter().flat_map(<[_; 2]>::from).for_each(|value| flatten(value, items)),
+        Value::Array(values) | Value::Set(values) => {
+            values.into_iter().for_each(|value| flatten(value, items))
+        }
+        Value::Map(pairs) => pairs
+            .into_iter()
+            .flat_map(<[_; 2]>::from)
+            .for_each(|value| flatten(value, items)),
         Value::BulkString(bytes) => items.push(Some(bytes)),
-        other => items.push(redis::from_redis_value::<String>(other).ok().map(Into::into)),
+        other => items.push(
+            redis::from_redis_value::<String>(other)
+                .ok()
+                .map(Into::into),
+        ),
     }
 }

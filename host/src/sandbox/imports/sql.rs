@@ -14,32 +14,62 @@ impl wit::Host for Guest {
         params: Vec<wit::Value>,
     ) -> wasmtime::Result<Result<wit::Rows, Error>> {
         let Some((name, pool)) = self.grants.databases.get_key_value(database.as_str()) else {
-            return Ok(Err(Error::Denied(format!("{database:.100} is not in this plugin's allow_sql"))));
+            return Ok(Err(Error::Denied(format!(
+                "{database:.100} is not in this plugin's allow_sql"
+            ))));
         };
         let transactions = &mut self.transactions;
         if let Some(fault) = &transactions.fault {
-            return Ok(Err(Error::Failed(format!("an earlier statement failed: {fault}"))));
+            return Ok(Err(Error::Failed(format!(
+                "an earlier statement failed: {fault}"
+            ))));
         }
-        let place = transactions.open.iter().position(|(open, _)| open == name).unwrap_or(transactions.open.len());
+        let place = transactions
+            .open
+            .iter()
+            .position(|(open, _)| open == name)
+            .unwrap_or(transactions.open.len());
         if place == transactions.open.len() {
             // Waiting for a slot is free, but not while holding another: two calls could wait for each other.
-            let transaction = if place == 0 { self.meter.excuse(pool.begin()).await } else { pool.begin().await };
+            let transaction = if place == 0 {
+                self.meter.excuse(pool.begin()).await
+            } else {
+                pool.begin().await
+            };
             transactions.open.push((name.clone(), transaction));
             self.memory.connections_held = transactions.open.len();
         }
         let params: Vec<_> = params.into_iter().map(Value::from).collect();
-        Ok(match transactions.open[place].1.run(&statement, &params).await {
-            Ok(Rows { columns, rows, affected, .. }) => {
-                let rows = rows.into_iter().map(|row| row.into_iter().map(Into::into).collect()).collect();
-                Ok(wit::Rows { columns, rows, affected })
-            }
-            Err(fault) => {
-                let reason = format!("{name}: {fault}");
-                let error = if fault.may_pass() { Error::Failed(reason) } else { Error::Refused(reason) };
-                transactions.fault = Some(fault);
-                Err(error)
-            }
-        })
+        Ok(
+            match transactions.open[place].1.run(&statement, &params).await {
+                Ok(Rows {
+                    columns,
+                    rows,
+                    affected,
+                    ..
+                }) => {
+                    let rows = rows
+                        .into_iter()
+                        .map(|row| row.into_iter().map(Into::into).collect())
+                        .collect();
+                    Ok(wit::Rows {
+                        columns,
+                        rows,
+                        affected,
+                    })
+                }
+                Err(fault) => {
+                    let reason = format!("{name}: {fault}");
+                    let error = if fault.may_pass() {
+                        Error::Failed(reason)
+                    } else {
+                        Error::Refused(reason)
+                    };
+                    transactions.fault = Some(fault);
+                    Err(error)
+                }
+            },
+        )
     }
 }
 

@@ -9,7 +9,9 @@ impl Guest {
     fn state_cell(&self, name: String) -> Result<Cell, Stop> {
         let cell = self.cell(CellKind::State, name)?;
         if cell.key.is_empty() {
-            return Err(Stop::Misuse("the plugin uses state, and the event has no key".to_owned()));
+            return Err(Stop::Misuse(
+                "the plugin uses state, and the event has no key".to_owned(),
+            ));
         }
         Ok(cell)
     }

@@ -25,10 +25,22 @@ impl wit::timers::Host for Guest {
         let event = Event {
             time_ms: due_ms,
             meta: vec![(NAME_IN_META.to_owned(), cell.name.to_string())],
-            ..Event::new(EventId::TIMER, cause.tenant.clone(), cause.key.clone(), data)
+            ..Event::new(
+                EventId::TIMER,
+                cause.tenant.clone(),
+                cause.key.clone(),
+                data,
+            )
         };
-        self.write(cell.clone(), Some(Bytes::copy_from_slice(event.uid.as_bytes())))?;
-        self.effects.acts.push(Act::SetTimer { cell, due_ms, event: Arc::new(event) });
+        self.write(
+            cell.clone(),
+            Some(Bytes::copy_from_slice(event.uid.as_bytes())),
+        )?;
+        self.effects.acts.push(Act::SetTimer {
+            cell,
+            due_ms,
+            event: Arc::new(event),
+        });
         Ok(())
     }
 
@@ -44,12 +56,21 @@ impl wit::timers::Host for Guest {
 
 impl Guest {
     pub(in crate::sandbox) fn is_stale_timer(&self, event: &Event) -> anyhow::Result<bool> {
-        let Some(cell) = timer_cell(event) else { return Ok(false) };
-        Ok(self.cells.get(&cell)?.is_none_or(|uid| uid != event.uid.as_bytes()))
+        let Some(cell) = timer_cell(event) else {
+            return Ok(false);
+        };
+        Ok(self
+            .cells
+            .get(&cell)?
+            .is_none_or(|uid| uid != event.uid.as_bytes()))
     }
 
     /// Adds to a handled timer's effects that it is spent, unless it has been set anew.
-    pub(in crate::sandbox) fn spend_timer(&self, event: &Event, mut effects: Effects) -> anyhow::Result<Effects> {
+    pub(in crate::sandbox) fn spend_timer(
+        &self,
+        event: &Event,
+        mut effects: Effects,
+    ) -> anyhow::Result<Effects> {
         if let Some(cell) = timer_cell(event)
             && !self.is_stale_timer(event)?
             && effects.cells.iter().all(|(written, _)| *written != cell)

@@ -25,7 +25,10 @@ pub(super) struct Wasi {
 impl WasiView for Guest {
     fn ctx(&mut self) -> WasiCtxView<'_> {
         let Wasi { ctx, table } = &mut **self.wasi.get_or_insert_with(|| {
-            let output = |stderr| Output { log: self.log.clone(), stderr };
+            let output = |stderr| Output {
+                log: self.log.clone(),
+                stderr,
+            };
             let ctx = WasiCtx::builder()
                 .stdout(output(false))
                 .stderr(output(true))
@@ -71,7 +74,10 @@ impl Pollable for Output {
 
 impl OutputStream for Output {
     fn write(&mut self, bytes: Bytes) -> Result<(), StreamError> {
-        self.log.lock().write(self.stderr, &bytes).map_err(|stop| StreamError::Trap(stop.into()))
+        self.log
+            .lock()
+            .write(self.stderr, &bytes)
+            .map_err(|stop| StreamError::Trap(stop.into()))
     }
 
     fn flush(&mut self) -> Result<(), StreamError> {

@@ -11,8 +11,8 @@ use super::{Postgres, uid_hashes};
 use crate::{
     event::{Name, now_ms},
     store::{
-        Alert, Cell, Change, Count, DeadLetter, Inbound, Intake, Job, OutboxRow, Partition, Record, SendResult, Seq,
-        Version, pack,
+        Alert, Cell, Change, Count, DeadLetter, Inbound, Intake, Job, OutboxRow, Partition, Record,
+        SendResult, Seq, Version, pack,
     },
 };
 
@@ -77,7 +77,8 @@ struct ScheduledRow {
 
 impl<'a> Statements<'a> {
     pub(super) fn new(store: &'a Postgres) -> Self {
-        let (single, counts, inbox, parked, buried, relays, postponed, cells, timers, scheduled) = Default::default();
+        let (single, counts, inbox, parked, buried, relays, postponed, cells, timers, scheduled) =
+            Default::default();
         let (finished, unburied, unscheduled, relayed, taken) = Default::default();
         Self {
             store,
@@ -110,11 +111,18 @@ impl<'a> Statements<'a> {
     /// `events` are those of the intake that are not duplicates.
     pub(super) fn append(&mut self, intake: &Intake, events: Vec<&Inbound>) -> Result<()> {
         self.add("", Count::Scheduled, events.len() as i64);
-        self.add("", Count::Duplicates, (intake.events.len() - events.len()) as i64);
+        self.add(
+            "",
+            Count::Duplicates,
+            (intake.events.len() - events.len()) as i64,
+        );
         let mut partitions: BTreeMap<_, Vec<_>> = BTreeMap::new();
-        events
-            .into_iter()
-            .for_each(|inbound| partitions.entry(Partition::of(&inbound.event)).or_default().push(inbound));
+        events.into_iter().for_each(|inbound| {
+            partitions
+                .entry(Partition::of(&inbound.event))
+                .or_default()
+                .push(inbound)
+        });
         for (partition, events) in partitions {
             let mut bytes = 0;
             let is_last = |inbound: &&Inbound| {
@@ -122,17 +130,29 @@ impl<'a> Statements<'a> {
                 bytes >= INBOX_ROW_BYTES
             };
             for row in events.split_inclusive(is_last) {
-                self.inbox.push((partition, row.len() as i64, pack(&(&intake.ask, row))?));
+                self.inbox
+                    .push((partition, row.len() as i64, pack(&(&intake.ask, row))?));
             }
         }
         Ok(())
     }
 
-    pub(super) fn with(mut self, changes: &'a [Change], history: &[&Record]) -> Result<Vec<Statement<'a>>> {
+    pub(super) fn with(
+        mut self,
+        changes: &'a [Change],
+        history: &[&Record],
+    ) -> Result<Vec<Statement<'a>>> {
         changes.iter().try_for_each(|change| self.change(change))?;
         if !history.is_empty() {
-            let row = params![now_ms(), pack(&history)?, uid_hashes(history.iter().copied())];
-            self.push("INSERT INTO history (at_ms, records, uids) VALUES ($1, $2, $3)", row);
+            let row = params![
+                now_ms(),
+                pack(&history)?,
+                uid_hashes(history.iter().copied())
+            ];
+            self.push(
+                "INSERT INTO history (at_ms, records, uids) VALUES ($1, $2, $3)",
+                row,
+            );
         }
         self.finish()
     }
@@ -237,15 +257,24 @@ impl<'a> Statements<'a> {
 
     /// Within one commit a job may be parked, postponed and finished, but never in another order.
     fn finish(mut self) -> Result<Vec<Statement<'a>>> {
-        let scheduled: Vec<_> = std::mem::take(&mut self.scheduled).into_iter().flatten().collect();
+        let scheduled: Vec<_> = std::mem::take(&mut self.scheduled)
+            .into_iter()
+            .flatten()
+            .collect();
         self.add("", Count::Scheduled, scheduled.len() as i64);
         self.add("", Count::Outbox, self.relays.len() as i64);
-        let (set, deleted): (Vec<_>, Vec<_>) = self.cells.into_iter().partition(|(_, value)| value.is_some());
-        let (postponed, timers) =
-            (Vec::from_iter(self.postponed.into_values()), Vec::from_iter(self.timers.into_keys()));
+        let (set, deleted): (Vec<_>, Vec<_>) = self
+            .cells
+            .into_iter()
+            .partition(|(_, value)| value.is_some());
+        let (postponed, timers) = (
+            Vec::from_iter(self.postponed.into_values()),
+            Vec::from_iter(self.timers.into_keys()),
+        );
         let counts: Vec<_> = self.counts.into_iter().filter(|(_, n)| *n != 0).collect();
         let (host, mut statements) = (self.store.host, self.single);
-        let mut add = |rows: usize, sql, params| statements.extend((rows > 0).then_some((sql, params)));
+        let mut add =
+            |rows: usize, sql, params| statements.extend((rows > 0).then_some((sql, params)));
 
         add(
             self.parked.len(),
@@ -265,22 +294,46 @@ impl<'a> Statements<'a> {
              WHERE waiting.seq = new.seq",
             columns!(postponed, |job| job.seq.cast_signed(), pack(&job.progress)?),
         );
-        let timer_sql = counted!("DELETE FROM scheduled WHERE timer = ANY ($1) RETURNING ''::bytea, 'scheduled', 1");
+        let timer_sql = counted!(
+            "DELETE FROM scheduled WHERE timer = ANY ($1) RETURNING ''::bytea, 'scheduled', 1"
+        );
         add(timers.len(), timer_sql, params![timers, host]);
         for (ids, sql) in [
-            (self.finished, counted!("DELETE FROM waiting WHERE seq = ANY ($1) RETURNING plugin, 'waiting', 1")),
-            (self.unburied, counted!("DELETE FROM dead WHERE id = ANY ($1) RETURNING plugin, 'dead:' || cause, 1")),
+            (
+                self.finished,
+                counted!("DELETE FROM waiting WHERE seq = ANY ($1) RETURNING plugin, 'waiting', 1"),
+            ),
+            (
+                self.unburied,
+                counted!(
+                    "DELETE FROM dead WHERE id = ANY ($1) RETURNING plugin, 'dead:' || cause, 1"
+                ),
+            ),
             (
                 self.unscheduled,
-                counted!("DELETE FROM scheduled WHERE id = ANY ($1) RETURNING ''::bytea, 'scheduled', 1"),
+                counted!(
+                    "DELETE FROM scheduled WHERE id = ANY ($1) RETURNING ''::bytea, 'scheduled', 1"
+                ),
             ),
-            (self.relayed, counted!("DELETE FROM outbox WHERE id = ANY ($1) RETURNING ''::bytea, 'outbox', 1")),
-            (self.taken, counted!("DELETE FROM inbox WHERE id = ANY ($1) RETURNING ''::bytea, 'scheduled', count")),
+            (
+                self.relayed,
+                counted!("DELETE FROM outbox WHERE id = ANY ($1) RETURNING ''::bytea, 'outbox', 1"),
+            ),
+            (
+                self.taken,
+                counted!(
+                    "DELETE FROM inbox WHERE id = ANY ($1) RETURNING ''::bytea, 'scheduled', count"
+                ),
+            ),
         ] {
             add(ids.len(), sql, params![ids, host]);
         }
 
-        let buried: Vec<_> = self.buried.iter().map(|letter| (*letter, letter.names())).collect();
+        let buried: Vec<_> = self
+            .buried
+            .iter()
+            .map(|letter| (*letter, letter.names()))
+            .collect();
         add(
             buried.len(),
             "INSERT INTO dead SELECT * FROM unnest($1::bigint[], $2::bytea[], $3::text[], $4::bytea[], $5::bytea[],
@@ -323,7 +376,13 @@ impl<'a> Statements<'a> {
         add(
             scheduled.len(),
             "INSERT INTO scheduled (due_ms, timer, scheduled, part) SELECT * FROM unnest($1::bigint[], $2::bytea[], $3::bytea[], $4::bigint[])",
-            columns!(scheduled, |row| row.due_ms, row.timer.clone(), row.scheduled.clone(), i64::from(row.partition)),
+            columns!(
+                scheduled,
+                |row| row.due_ms,
+                row.timer.clone(),
+                row.scheduled.clone(),
+                i64::from(row.partition)
+            ),
         );
         add(
             self.relays.len(),
@@ -338,7 +397,12 @@ impl<'a> Statements<'a> {
         add(
             self.inbox.len(),
             "INSERT INTO inbox (part, count, events) SELECT * FROM unnest($1::bigint[], $2::bigint[], $3::bytea[])",
-            columns!(self.inbox, |(partition, count, events)| i64::from(*partition), *count, events.clone()),
+            columns!(
+                self.inbox,
+                |(partition, count, events)| i64::from(*partition),
+                *count,
+                events.clone()
+            ),
         );
         add(
             counts.len(),

@@ -50,7 +50,12 @@ pub struct Address {
 impl Address {
     pub fn new(url: &DatabaseUrl, service: &str) -> Self {
         let schema = format!("\"andon_{}\"", service.replace('"', "\"\""));
-        Self { url: url.clone(), schema, label: "andon".to_owned(), newest_server: Arc::default() }
+        Self {
+            url: url.clone(),
+            schema,
+            label: "andon".to_owned(),
+            newest_server: Arc::default(),
+        }
     }
 
     async fn connect(&self, phase: Phase) -> Result<Connection> {
@@ -85,7 +90,10 @@ impl Address {
         let clients = [first, &second.client];
         let mut process_ids = [None, None];
         for turn in [0, 0, 1, 0, 1, 1, 0, 1, 0, 0, 1, 1] {
-            let process_id: i32 = clients[turn].query_typed_one("SELECT pg_backend_pid()", &[]).await?.try_get(0)?;
+            let process_id: i32 = clients[turn]
+                .query_typed_one("SELECT pg_backend_pid()", &[])
+                .await?
+                .try_get(0)?;
             let first_seen = *process_ids[turn].get_or_insert(process_id);
             ensure!(
                 process_id == first_seen && process_ids[0] != process_ids[1],
@@ -102,11 +110,20 @@ impl Address {
                      extract(epoch FROM pg_postmaster_start_time())::text";
         let about = client.query_typed_one(about, &[]).await?;
         let version: i32 = about.try_get(0)?;
-        ensure!(version >= OLDEST_VERSION, "it is PostgreSQL {version}, and the store needs {OLDEST_VERSION} or later");
+        ensure!(
+            version >= OLDEST_VERSION,
+            "it is PostgreSQL {version}, and the store needs {OLDEST_VERSION} or later"
+        );
         let Self { schema, label, .. } = self;
-        let settings = format!("SET application_name = '{label}'; SET search_path = {schema}; {SETTINGS}");
+        let settings =
+            format!("SET application_name = '{label}'; SET search_path = {schema}; {SETTINGS}");
         client.batch_execute(&settings).await?;
-        Ok(Connection { client, _socket: socket, server: about.try_get(1)?, statements: Mutex::default() })
+        Ok(Connection {
+            client,
+            _socket: socket,
+            server: about.try_get(1)?,
+            statements: Mutex::default(),
+        })
     }
 
     /// Waits up to `patience` for a server that is up, but has no connection to spare.
@@ -125,23 +142,41 @@ impl Address {
     pub async fn begin_setup(&self) -> Result<Connection> {
         let db = self.connect(Phase::Setup).await?;
         db.client.batch_execute("BEGIN").await?;
-        db.client.execute("SELECT pg_advisory_xact_lock(hashtext($1))", &[&self.schema]).await?;
+        db.client
+            .execute(
+                "SELECT pg_advisory_xact_lock(hashtext($1))",
+                &[&self.schema],
+            )
+            .await?;
         let exists = "SELECT to_regnamespace($1) IS NOT NULL, to_regclass('version') IS NOT NULL";
         let exists = db.client.query_one(exists, &[&self.schema]).await?;
         // Asked first, since a user who owns the schema may not be allowed to create one.
         if !exists.get::<_, bool>(0) {
-            db.client.batch_execute(&format!("CREATE SCHEMA {}", self.schema)).await?;
+            db.client
+                .batch_execute(&format!("CREATE SCHEMA {}", self.schema))
+                .await?;
         }
         if !exists.get::<_, bool>(1) {
-            db.client.batch_execute("CREATE TABLE version AS SELECT 0 AS number").await?;
+            db.client
+                .batch_execute("CREATE TABLE version AS SELECT 0 AS number")
+                .await?;
         }
-        let (found, latest) = (db.client.query_one("TABLE version", &[]).await?.get::<_, i32>(0), MIGRATIONS.len());
+        let (found, latest) = (
+            db.client
+                .query_one("TABLE version", &[])
+                .await?
+                .get::<_, i32>(0),
+            MIGRATIONS.len(),
+        );
         ensure!(
             found as usize <= latest,
             "it has schema version {found}, and this Andon knows only {latest}: upgrade Andon"
         );
         for (version, sql) in (1..).zip(MIGRATIONS).skip(found as usize) {
-            let step = db.client.batch_execute(&format!("{sql}; UPDATE version SET number = {version}")).await;
+            let step = db
+                .client
+                .batch_execute(&format!("{sql}; UPDATE version SET number = {version}"))
+                .await;
             step.with_context(|| format!("cannot migrate to schema version {version}"))?;
         }
         Ok(db)
@@ -171,20 +206,35 @@ fn is_full(error: &Error) -> bool {
 
 /// Whether waiting may mend it, as it would not a wrong password or certificate.
 pub(super) fn may_pass(error: &Error) -> bool {
-    each_failure(error).iter().flat_map(|failure| failure.chain()).any(|cause| {
-        // A certificate that does not verify is invalid data.
-        let is_network = cause.downcast_ref().is_some_and(|io: &io::Error| io.kind() != io::ErrorKind::InvalidData);
-        is_network || cause.downcast_ref().is_some_and(is_passing_refusal)
-    })
+    each_failure(error)
+        .iter()
+        .flat_map(|failure| failure.chain())
+        .any(|cause| {
+            // A certificate that does not verify is invalid data.
+            let is_network = cause
+                .downcast_ref()
+                .is_some_and(|io: &io::Error| io.kind() != io::ErrorKind::InvalidData);
+            is_network || cause.downcast_ref().is_some_and(is_passing_refusal)
+        })
 }
 
 fn is_passing_refusal(error: &tokio_postgres::Error) -> bool {
     /// PgBouncer gives one SQLSTATE for everything, so only its words tell a mistake in the URL.
-    const POOLER_MISTAKES: [&str; 5] = ["authentication", "no such", "rejected", "SSL", "unsupported"];
-    let Some(refusal) = error.as_db_error() else { return error.is_closed() };
+    const POOLER_MISTAKES: [&str; 5] = [
+        "authentication",
+        "no such",
+        "rejected",
+        "SSL",
+        "unsupported",
+    ];
+    let Some(refusal) = error.as_db_error() else {
+        return error.is_closed();
+    };
     let state = refusal.code().code();
     match state.get(..2) {
-        Some("08") => !POOLER_MISTAKES.iter().any(|words| refusal.message().contains(words)),
+        Some("08") => !POOLER_MISTAKES
+            .iter()
+            .any(|words| refusal.message().contains(words)),
         // A deadlock; too many connections or too little memory; a lock, or a database that is closed for now;
         // a server that is starting or stopping.
         Some("40" | "53" | "55" | "57") => true,
@@ -207,7 +257,9 @@ impl Connection {
             return Ok(statement.clone());
         }
         let statement = self.client.prepare(sql).await?;
-        self.statements.lock().insert(sql.to_owned(), statement.clone());
+        self.statements
+            .lock()
+            .insert(sql.to_owned(), statement.clone());
         Ok(statement)
     }
 
@@ -228,12 +280,15 @@ impl Line {
         within: Duration,
         work: impl AsyncFnOnce(&Connection) -> Result<T>,
     ) -> Result<T> {
-        let is_usable = |db: &Connection| !db.client.is_closed() && db.server == *address.newest_server.lock();
+        let is_usable =
+            |db: &Connection| !db.client.is_closed() && db.server == *address.newest_server.lock();
         let db = match self.0.take().filter(is_usable) {
             Some(db) => db,
             None => address.connect_when_free(within).await?,
         };
-        let value = timeout(within, work(&db)).await.context("PostgreSQL does not answer")??;
+        let value = timeout(within, work(&db))
+            .await
+            .context("PostgreSQL does not answer")??;
         self.0 = Some(db);
         Ok(value)
     }

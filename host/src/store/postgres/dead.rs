@@ -19,28 +19,67 @@ impl Postgres {
     pub async fn search_dead(&self, filter: DeadFilter) -> Result<DeadSearch> {
         let (mut first, mut last) = (0, i64::MAX.cast_unsigned());
         if filter.since_ms.is_some() || filter.until_ms.is_some() {
-            let sql =
-                "SELECT coalesce(min(id + 0), 0), coalesce(max(id + 0), 0) FROM dead WHERE at_ms >= $1 AND at_ms < $2";
-            let (since_ms, until_ms) = (filter.since_ms.unwrap_or(i64::MIN), filter.until_ms.unwrap_or(i64::MAX));
+            let sql = "SELECT coalesce(min(id + 0), 0), coalesce(max(id + 0), 0) FROM dead WHERE at_ms >= $1 AND at_ms < $2";
+            let (since_ms, until_ms) = (
+                filter.since_ms.unwrap_or(i64::MIN),
+                filter.until_ms.unwrap_or(i64::MAX),
+            );
             let bounds = |row: &Row| Ok((number(row, 0)?, number(row, 1)?));
-            (first, last) = self.one(sql, &[&since_ms, &until_ms], bounds).await?.unwrap_or_default();
+            (first, last) = self
+                .one(sql, &[&since_ms, &until_ms], bounds)
+                .await?
+                .unwrap_or_default();
         }
         // This keeps out the letters that a replay of these leads to, which it would otherwise replay in turn.
-        let last_of_epochs = self.read(LAST_OF_EPOCHS, &[], |row| Ok(row.get::<_, i64>(0))).await?;
-        Ok(DeadSearch { filter, first, last, last_of_epochs })
+        let last_of_epochs = self
+            .read(LAST_OF_EPOCHS, &[], |row| Ok(row.get::<_, i64>(0)))
+            .await?;
+        Ok(DeadSearch {
+            filter,
+            first,
+            last,
+            last_of_epochs,
+        })
     }
 
     pub async fn dead(&self, search: &DeadSearch, page: Page) -> Result<Vec<DeadLetter>> {
-        let DeadFilter { ids, plugin, cause, tenant, key, uid, since_ms, until_ms } = &search.filter;
-        let first = i64::try_from(search.first.max(page.after.saturating_add(1))).unwrap_or(i64::MAX);
-        let (last, rows, since_ms) = (search.last.cast_signed(), page.rows as i64, since_ms.unwrap_or(i64::MIN));
+        let DeadFilter {
+            ids,
+            plugin,
+            cause,
+            tenant,
+            key,
+            uid,
+            since_ms,
+            until_ms,
+        } = &search.filter;
+        let first =
+            i64::try_from(search.first.max(page.after.saturating_add(1))).unwrap_or(i64::MAX);
+        let (last, rows, since_ms) = (
+            search.last.cast_signed(),
+            page.rows as i64,
+            since_ms.unwrap_or(i64::MIN),
+        );
         let until_ms = until_ms.unwrap_or(i64::MAX);
-        let mut params: Vec<&(dyn ToSql + Sync)> =
-            vec![&first, &last, &rows, &since_ms, &until_ms, &search.last_of_epochs];
-        let columns = [("plugin", bytes(plugin)), ("tenant", bytes(tenant)), ("key", bytes(key)), ("uid", bytes(uid))];
+        let mut params: Vec<&(dyn ToSql + Sync)> = vec![
+            &first,
+            &last,
+            &rows,
+            &since_ms,
+            &until_ms,
+            &search.last_of_epochs,
+        ];
+        let columns = [
+            ("plugin", bytes(plugin)),
+            ("tenant", bytes(tenant)),
+            ("key", bytes(key)),
+            ("uid", bytes(uid)),
+        ];
         let mut scope = matching(&mut params, &columns);
         scope.extend(cause.map(|cause| format!(" AND cause = '{cause}'")));
-        let ids = ids.as_ref().map(|ids| ids.iter().map(|id| id.cast_signed()).collect::<Vec<_>>());
+        let ids = ids
+            .as_ref()
+            .map(|ids| ids.iter().map(|id| id.cast_signed()).collect::<Vec<_>>());
         if let Some(ids) = &ids {
             params.push(ids);
             scope += &format!(" AND id = ANY (${})", params.len());
@@ -54,10 +93,21 @@ impl Postgres {
     }
 
     pub async fn dead_letter(&self, id: Seq) -> Result<Option<DeadLetter>> {
-        self.one(&format!("{LETTERS} WHERE id = $1"), &[&id.cast_signed()], letter).await
+        self.one(
+            &format!("{LETTERS} WHERE id = $1"),
+            &[&id.cast_signed()],
+            letter,
+        )
+        .await
     }
 }
 
 fn letter(row: &Row) -> Result<DeadLetter> {
-    DeadLetter::stored(number(row, 0)?, &name(row, 1)?, row.get(2), row.get(3), row.get(4))
+    DeadLetter::stored(
+        number(row, 0)?,
+        &name(row, 1)?,
+        row.get(2),
+        row.get(3),
+        row.get(4),
+    )
 }

@@ -37,20 +37,42 @@ impl Postgres {
         let began_ms = now_ms();
         let own = "$1::bigint >> part::int & 1 = 1 AND id != ALL ($2)";
         let sql = format!("SELECT id, events FROM inbox WHERE {own} ORDER BY id LIMIT {PAGE_ROWS}");
-        let read =
-            |row: &Row| unpack(row, 1).and_then(|(ask, events)| Ok(InboxRow { id: number(row, 0)?, ask, events }));
-        let found = self.query(&paged(&sql, "events"), &[&self.mask(), &taken]).await?;
+        let read = |row: &Row| {
+            unpack(row, 1).and_then(|(ask, events)| {
+                Ok(InboxRow {
+                    id: number(row, 0)?,
+                    ask,
+                    events,
+                })
+            })
+        };
+        let found = self
+            .query(&paged(&sql, "events"), &[&self.mask(), &taken])
+            .await?;
         let bytes: usize = found.iter().map(|row| row.get::<_, &[u8]>(1).len()).sum();
         let rows: Vec<InboxRow> = found.iter().map(read).collect::<Result<_>>()?;
-        let last_arrived_ms = rows.last().and_then(|row| row.events.last()).map(|inbound| inbound.arrived_ms);
+        let last_arrived_ms = rows
+            .last()
+            .and_then(|row| row.events.last())
+            .map(|inbound| inbound.arrived_ms);
         let may_have_more = rows.len() == PAGE_ROWS || bytes >= PAGE_BYTES;
-        let complete_through_ms = last_arrived_ms.filter(|_| may_have_more).unwrap_or(began_ms);
-        Ok(InboxPage { rows, complete_through_ms })
+        let complete_through_ms = last_arrived_ms
+            .filter(|_| may_have_more)
+            .unwrap_or(began_ms);
+        Ok(InboxPage {
+            rows,
+            complete_through_ms,
+        })
     }
 
     /// Each is given once.
     pub async fn take_answers(&self) -> Result<Vec<Vec<u8>>> {
-        self.read("DELETE FROM answers WHERE host = $1 RETURNING answer", &[&self.host], |row| Ok(row.get(0))).await
+        self.read(
+            "DELETE FROM answers WHERE host = $1 RETURNING answer",
+            &[&self.host],
+            |row| Ok(row.get(0)),
+        )
+        .await
     }
 
     /// Books the next free stretch of something that all hosts share, and returns how long it is until that begins.
@@ -68,7 +90,15 @@ impl Postgres {
              SELECT coalesce((TABLE booked), greatest((SELECT next_us - {NOW_US} FROM paces WHERE name = $1), 1))"
         );
         let wait_us = self
-            .one(&sql, &[&name.cast_signed(), &(stretch.as_micros() as i64), &only_now], |row| number(row, 0))
+            .one(
+                &sql,
+                &[
+                    &name.cast_signed(),
+                    &(stretch.as_micros() as i64),
+                    &only_now,
+                ],
+                |row| number(row, 0),
+            )
             .await?;
         Ok(Duration::from_micros(wait_us.unwrap_or_default()))
     }

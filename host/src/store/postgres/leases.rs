@@ -16,7 +16,10 @@ use foldhash::HashMap;
 use parking_lot::Mutex;
 use tokio::{runtime::Handle, sync::Semaphore};
 
-use super::{Address, Connection, Line, Postgres, READERS, connection::may_pass, number, write::PostgresWriter};
+use super::{
+    Address, Connection, Line, Postgres, READERS, connection::may_pass, number,
+    write::PostgresWriter,
+};
 use crate::{
     config::DatabaseUrl,
     store::{Partition, Partitions, Seq},
@@ -67,7 +70,9 @@ impl Postgres {
     ) -> Result<(Arc<Self>, PostgresWriter)> {
         loop {
             match Self::try_join(Address::new(url, service), name).await {
-                Err(error) if may_pass(&error) => tracing::error!("cannot reach the store: {error:#}; trying again"),
+                Err(error) if may_pass(&error) => {
+                    tracing::error!("cannot reach the store: {error:#}; trying again")
+                }
                 done => return done,
             }
             tokio::time::sleep(Duration::from_secs(1)).await;
@@ -76,14 +81,22 @@ impl Postgres {
 
     async fn try_join(mut address: Address, name: &str) -> Result<(Arc<Self>, PostgresWriter)> {
         let db = address.begin_setup().await?;
-        let id = number(&db.client.query_one("SELECT store_id FROM service", &[]).await?, 0)?;
+        let id = number(
+            &db.client
+                .query_one("SELECT store_id FROM service", &[])
+                .await?,
+            0,
+        )?;
         // This host's last run need not be waited for, if none of its connections is left.
-        let gone =
-            "DELETE FROM hosts WHERE name = $1 AND $2 || id NOT IN (SELECT application_name FROM pg_stat_activity)";
+        let gone = "DELETE FROM hosts WHERE name = $1 AND $2 || id NOT IN (SELECT application_name FROM pg_stat_activity)";
         db.query(gone, &[&name, &label(id, "")]).await?;
         let sql = "WITH new AS (INSERT INTO hosts (name, expires) VALUES ($1, clock_timestamp() + make_interval(secs => $2)) RETURNING id)
                    INSERT INTO progress SELECT id FROM new RETURNING host";
-        let host = db.client.query_one(sql, &[&name, &LEASE.as_secs_f64()]).await?.get(0);
+        let host = db
+            .client
+            .query_one(sql, &[&name, &LEASE.as_secs_f64()])
+            .await?
+            .get(0);
         let first_seq = new_epoch(&db).await?;
         db.client.batch_execute("COMMIT").await?;
 
@@ -98,7 +111,11 @@ impl Postgres {
             readers: Mutex::default(),
             turns: Semaphore::new(READERS),
             held: AtomicU64::new(0),
-            lease: Lease { origin: Instant::now(), until_ms: AtomicU64::new(0), trouble: Mutex::default() },
+            lease: Lease {
+                origin: Instant::now(),
+                until_ms: AtomicU64::new(0),
+                trouble: Mutex::default(),
+            },
             intake_up: false.into(),
         });
         Ok((store.clone(), PostgresWriter::new(store, first_seq)))
@@ -113,19 +130,32 @@ impl Postgres {
     pub async fn hold(&self, share: usize) -> Result<Seq> {
         let change = async |db: &Connection| {
             let own = "SELECT part FROM leases WHERE host = $1 AND part < $3";
-            let release = format!("UPDATE leases SET host = NULL WHERE part IN ({own} ORDER BY part OFFSET $2)");
+            let release = format!(
+                "UPDATE leases SET host = NULL WHERE part IN ({own} ORDER BY part OFFSET $2)"
+            );
             let take = format!(
                 "UPDATE leases SET host = $1 WHERE part = ANY (ARRAY(
                     SELECT part FROM leases WHERE host IS NULL AND part < $3 ORDER BY part
                     LIMIT greatest($2 - (SELECT count(*) FROM ({own}) AS own), 0) FOR UPDATE SKIP LOCKED))"
             );
             for sql in [release, take] {
-                db.query(&sql, &[&self.host, &(share as i64), &EDITS]).await?;
+                db.query(&sql, &[&self.host, &(share as i64), &EDITS])
+                    .await?;
             }
-            let held = db.query("SELECT part FROM leases WHERE host = $1 AND part < $2", &[&self.host, &EDITS]).await?;
-            Ok((Partitions(held.iter().map(|row| 1 << row.get::<_, i64>(0)).sum()), new_epoch(db).await?))
+            let held = db
+                .query(
+                    "SELECT part FROM leases WHERE host = $1 AND part < $2",
+                    &[&self.host, &EDITS],
+                )
+                .await?;
+            Ok((
+                Partitions(held.iter().map(|row| 1 << row.get::<_, i64>(0)).sum()),
+                new_epoch(db).await?,
+            ))
         };
-        let (held, first_seq) = Line::default().run(&self.address, 2 * LEASE, change).await?;
+        let (held, first_seq) = Line::default()
+            .run(&self.address, 2 * LEASE, change)
+            .await?;
         self.held.store(held.0, Relaxed);
         Ok(first_seq)
     }
@@ -137,22 +167,37 @@ impl Postgres {
     }
 
     pub async fn unlock_edits(&self) -> Result<()> {
-        self.query("UPDATE leases SET host = NULL WHERE part = $2 AND host = $1", &[&self.host, &EDITS]).await.map(drop)
+        self.query(
+            "UPDATE leases SET host = NULL WHERE part = $2 AND host = $1",
+            &[&self.host, &EDITS],
+        )
+        .await
+        .map(drop)
     }
 
     /// After the last commit.
     pub async fn leave(&self) -> Result<()> {
-        self.query("DELETE FROM hosts WHERE id = $1", &[&self.host]).await.map(drop)
+        self.query("DELETE FROM hosts WHERE id = $1", &[&self.host])
+            .await
+            .map(drop)
     }
 }
 
 async fn new_epoch(db: &Connection) -> Result<Seq> {
-    Ok(number(&db.client.query_one("SELECT nextval('epochs')", &[]).await?, 0)? << 32)
+    Ok(number(
+        &db.client.query_one("SELECT nextval('epochs')", &[]).await?,
+        0,
+    )? << 32)
 }
 
 impl Heartbeat {
     pub fn new(store: Arc<Postgres>) -> Self {
-        Self { store, line: Line::default(), steady_since: None, renewals: HashMap::default() }
+        Self {
+            store,
+            line: Line::default(),
+            steady_since: None,
+            renewals: HashMap::default(),
+        }
     }
 
     /// Renews the lease, gives up the hosts whose own has run out, and returns all that are left, oldest first.
@@ -160,7 +205,9 @@ impl Heartbeat {
         let (store, began) = (&*self.store, Instant::now());
         // After an outage every lease has run out, and the others get the time to renew theirs.
         self.steady_since.take_if(|_| !store.is_leased());
-        let may_evict = self.steady_since.is_some_and(|since| since.elapsed() >= LEASE);
+        let may_evict = self
+            .steady_since
+            .is_some_and(|since| since.elapsed() >= LEASE);
         let beat = self.line.run(&store.address, LEASE, async |db| {
             let renew = "UPDATE hosts SET expires = now() + make_interval(secs => $2), willing = $3, intake_up = $4, report = $5
                          WHERE id = $1 RETURNING id";
@@ -200,8 +247,7 @@ impl Heartbeat {
 
 async fn evict(db: &Connection, store_id: u64, host: i64, last_renewal: &str) -> Result<bool> {
     // A host that froze within a commit holds locks, until its connections are ended.
-    let end =
-        "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE application_name = $1 AND usename = current_user";
+    let end = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE application_name = $1 AND usename = current_user";
     db.query(end, &[&label(store_id, host)]).await?;
     let delete = "DELETE FROM hosts WHERE id = $1 AND expires::text = $2 RETURNING id";
     Ok(!db.query(delete, &[&host, &last_renewal]).await?.is_empty())

@@ -80,7 +80,11 @@ impl Postgres {
     async fn query(&self, sql: &str, params: Params<'_>) -> Result<Vec<Row>> {
         let _turn = self.turns.acquire().await?;
         let mut line = self.readers.lock().pop().unwrap_or_default();
-        let rows = line.run(&self.address, ANSWER_WITHIN, async |db| db.query(sql, params).await).await;
+        let rows = line
+            .run(&self.address, ANSWER_WITHIN, async |db| {
+                db.query(sql, params).await
+            })
+            .await;
         self.readers.lock().push(line);
         rows
     }
@@ -94,14 +98,21 @@ impl Postgres {
         self.query(sql, params).await?.iter().map(read).collect()
     }
 
-    async fn one<T>(&self, sql: &str, params: Params<'_>, read: impl Fn(&Row) -> Result<T>) -> Result<Option<T>> {
+    async fn one<T>(
+        &self,
+        sql: &str,
+        params: Params<'_>,
+        read: impl Fn(&Row) -> Result<T>,
+    ) -> Result<Option<T>> {
         self.query(sql, params).await?.first().map(read).transpose()
     }
 }
 
 /// Ends the rows of a query early once those of its column `large` add up to a page.
 fn paged(query: &str, large: &str) -> String {
-    let before = format!("sum(octet_length({large})) OVER (ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING)");
+    let before = format!(
+        "sum(octet_length({large})) OVER (ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING)"
+    );
     format!(
         "SELECT * FROM (SELECT *, {before} AS before FROM ({query}) AS found) AS sized WHERE coalesce(before, 0) < {PAGE_BYTES}"
     )

@@ -23,7 +23,10 @@ impl Postgres {
     /// A number that changes whenever a host saves a plugin. It is cheap enough to ask for with every batch.
     pub async fn plugins_stamp(&self) -> Result<i64> {
         let sql = "SELECT coalesce(sum(hashtext(saved::text)), 0)::bigint FROM plugins";
-        Ok(self.one(sql, &[], |row| Ok(row.get(0))).await?.unwrap_or_default())
+        Ok(self
+            .one(sql, &[], |row| Ok(row.get(0)))
+            .await?
+            .unwrap_or_default())
     }
 
     pub async fn service_plugins(&self) -> Result<BTreeMap<Name, ServicePlugin>> {
@@ -43,7 +46,10 @@ fn add(plugins: &mut BTreeMap<Name, ServicePlugin>, row: &Row) -> Result<()> {
     let is_own: bool = row.get(2);
     let is_running: bool = row.get(3);
     let is_newest = !plugins.contains_key(&name);
-    let new = || ServicePlugin { newest: record.clone(), subscriptions_elsewhere: BTreeSet::new() };
+    let new = || ServicePlugin {
+        newest: record.clone(),
+        subscriptions_elsewhere: BTreeSet::new(),
+    };
     let plugin = plugins.entry(name).or_insert_with(new);
     if !is_own && (is_running || is_newest) && !plugin.newest.retired {
         plugin.subscriptions_elsewhere.extend(record.subscriptions);

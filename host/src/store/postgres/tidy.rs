@@ -39,9 +39,16 @@ const LEFTOVERS: [&str; 5] = [
 impl Postgres {
     /// Returns whether there is more to prune.
     pub async fn prune(&self, retention: Retention) -> Result<bool> {
-        let clock_ms: i64 = self.one(TICK, &[], |row| Ok(row.get(0))).await?.unwrap_or_default();
+        let clock_ms: i64 = self
+            .one(TICK, &[], |row| Ok(row.get(0)))
+            .await?
+            .unwrap_or_default();
         let (expired_ms, mut more) = (now_ms() - retention.history.ms(), false);
-        for (sql, before_ms) in [(UIDS, clock_ms - retention.dedup.ms()), (HISTORY, expired_ms), (ALERTS, expired_ms)] {
+        for (sql, before_ms) in [
+            (UIDS, clock_ms - retention.dedup.ms()),
+            (HISTORY, expired_ms),
+            (ALERTS, expired_ms),
+        ] {
             more |= !self.query(sql, &[&before_ms]).await?.is_empty();
         }
         Ok(more)

@@ -15,12 +15,18 @@ impl Postgres {
     /// Visits the inbox, the plugin's waiting jobs and its dead letters, each with its job number if it has one.
     ///
     /// That is the order in which an event moves through them, so only a replay can make it miss one.
-    pub async fn visit_unfinished(&self, plugin: &str, mut visit: impl FnMut(Option<Seq>, &Event)) -> Result<()> {
+    pub async fn visit_unfinished(
+        &self,
+        plugin: &str,
+        mut visit: impl FnMut(Option<Seq>, &Event),
+    ) -> Result<()> {
         let plugin = plugin.as_bytes();
         let inbox = "SELECT id, events AS large FROM inbox WHERE id > $1";
         self.visit_rows(inbox, None, |row| {
             let (_, events): (Option<Ask>, Vec<Inbound>) = unpack(row, 1)?;
-            events.iter().for_each(|inbound| visit(None, &inbound.event));
+            events
+                .iter()
+                .for_each(|inbound| visit(None, &inbound.event));
             Ok(())
         })
         .await?;
@@ -57,7 +63,9 @@ impl Postgres {
                 params.push(plugin);
             }
             let rows = self.query(&sql, &params).await?;
-            let Some(last) = rows.last() else { return Ok(()) };
+            let Some(last) = rows.last() else {
+                return Ok(());
+            };
             after = last.try_get(0)?;
             rows.iter().try_for_each(&mut visit)?;
         }

@@ -38,7 +38,12 @@ pub struct PostgresWriter {
 
 impl PostgresWriter {
     pub(super) fn new(store: Arc<Postgres>, first_seq: Seq) -> Self {
-        Self { store, line: Line::default(), first_seq, duplicates: Vec::new() }
+        Self {
+            store,
+            line: Line::default(),
+            first_seq,
+            duplicates: Vec::new(),
+        }
     }
 }
 
@@ -48,14 +53,21 @@ impl Writer for PostgresWriter {
     }
 
     fn commit(&mut self, commit: &Commit) -> Result<Vec<usize>> {
-        let Self { store, line, duplicates, .. } = self;
+        let Self {
+            store,
+            line,
+            duplicates,
+            ..
+        } = self;
         loop {
             let apply = async |db: &Connection| apply(db, store, commit, duplicates).await;
             let Err(error) = store.wait(line.run(&store.address, COMMIT_WITHIN, apply)) else {
                 return Ok(std::mem::take(duplicates));
             };
             // Two hosts may touch the same alerts, in different orders.
-            if error.downcast_ref().and_then(tokio_postgres::Error::code) != Some(&SqlState::T_R_DEADLOCK_DETECTED) {
+            if error.downcast_ref().and_then(tokio_postgres::Error::code)
+                != Some(&SqlState::T_R_DEADLOCK_DETECTED)
+            {
                 bail!("{error:#}");
             }
         }
@@ -63,21 +75,47 @@ impl Writer for PostgresWriter {
 
     fn tidy(&mut self, intake_up: bool) -> Result<bool> {
         self.store.intake_up.store(intake_up, Relaxed);
-        self.store.lease.trouble.lock().as_ref().map_or(Ok(false), |trouble| Err(anyhow!("{trouble}")))
+        self.store
+            .lease
+            .trouble
+            .lock()
+            .as_ref()
+            .map_or(Ok(false), |trouble| Err(anyhow!("{trouble}")))
     }
 }
 
-async fn apply(db: &Connection, store: &Postgres, commit: &Commit, duplicates: &mut Vec<usize>) -> Result<()> {
-    let arriving = commit.intakes.iter().flat_map(|intake| &intake.events).map(|(_, record, _)| record);
-    let begun_here = commit.history.iter().filter(|record| matches!(record.step, Step::Received { .. }));
-    let fingerprints = arriving.chain(begun_here).map(|record| record.fingerprint).collect();
+async fn apply(
+    db: &Connection,
+    store: &Postgres,
+    commit: &Commit,
+    duplicates: &mut Vec<usize>,
+) -> Result<()> {
+    let arriving = commit
+        .intakes
+        .iter()
+        .flat_map(|intake| &intake.events)
+        .map(|(_, record, _)| record);
+    let begun_here = commit
+        .history
+        .iter()
+        .filter(|record| matches!(record.step, Step::Received { .. }));
+    let fingerprints = arriving
+        .chain(begun_here)
+        .map(|record| record.fingerprint)
+        .collect();
 
     // The lock also waits out an earlier try whose connection was lost.
-    let fence = db.prepared("SELECT commit_number FROM progress WHERE host = $1 FOR UPDATE").await?;
+    let fence = db
+        .prepared("SELECT commit_number FROM progress WHERE host = $1 FOR UPDATE")
+        .await?;
     db.prepared(CLAIM).await?;
-    let (begin, host) = (async { Ok(db.client.batch_execute("BEGIN").await?) }, [&store.host as _]);
+    let (begin, host) = (
+        async { Ok(db.client.batch_execute("BEGIN").await?) },
+        [&store.host as _],
+    );
     let fence = async { Ok(db.client.query_opt(&fence, &host).await?) };
-    let ((), progress, mut fresh) = tokio::try_join!(biased; begin, fence, claim(db, fingerprints, None))?;
+    let ((), progress, mut fresh) =
+        tokio::try_join!(biased; begin, fence, claim(db, fingerprints, None))?;
     let number = commit.number.cast_signed();
     match progress.map(|row| row.get::<_, i64>(0).cmp(&(number - 1))) {
         Some(Ordering::Equal) => {}
@@ -90,14 +128,19 @@ async fn apply(db: &Connection, store: &Postgres, commit: &Commit, duplicates: &
     }
 
     let mut statements = Statements::new(store);
-    statements
-        .push("UPDATE progress SET commit_number = $2 WHERE host = $1", vec![Box::new(store.host), Box::new(number)]);
+    statements.push(
+        "UPDATE progress SET commit_number = $2 WHERE host = $1",
+        vec![Box::new(store.host), Box::new(number)],
+    );
     let mut history: Vec<&Record> = Vec::new();
     duplicates.clear();
     for intake in &commit.intakes {
-        let events =
-            intake.events.iter().filter(|(_, record, dedup)| fresh.remove(&uuid(record.fingerprint)) || !dedup);
-        let (events, records): (Vec<_>, Vec<_>) = events.map(|(inbound, record, _)| (inbound, record)).unzip();
+        let events = intake
+            .events
+            .iter()
+            .filter(|(_, record, dedup)| fresh.remove(&uuid(record.fingerprint)) || !dedup);
+        let (events, records): (Vec<_>, Vec<_>) =
+            events.map(|(inbound, record, _)| (inbound, record)).unzip();
         duplicates.push(intake.events.len() - events.len());
         history.extend(records);
         statements.append(intake, events)?;
@@ -114,7 +157,10 @@ async fn apply(db: &Connection, store: &Postgres, commit: &Commit, duplicates: &
     // `try_join_all` promises neither: it may yield part way through, and may hold back an error.
     let mut answers = Vec::with_capacity(statements.len());
     for (statement, (_, params)) in prepared.iter().zip(&statements) {
-        let mut answer = Box::pin(db.client.execute_raw(statement, params.iter().map(|param| &**param)));
+        let mut answer = Box::pin(
+            db.client
+                .execute_raw(statement, params.iter().map(|param| &**param)),
+        );
         match futures_util::poll!(&mut answer) {
             Poll::Pending => answers.push(answer),
             Poll::Ready(early) => _ = early?,
@@ -136,18 +182,31 @@ fn uuid(fingerprint: Fingerprint) -> Uuid {
 }
 
 /// Returns those that had not been claimed. With no `clock_ms`, they are claimed as of now.
-pub async fn claim(db: &Connection, fingerprints: Vec<Fingerprint>, clock_ms: Option<i64>) -> Result<HashSet<Uuid>> {
+pub async fn claim(
+    db: &Connection,
+    fingerprints: Vec<Fingerprint>,
+    clock_ms: Option<i64>,
+) -> Result<HashSet<Uuid>> {
     let mut uids: Vec<_> = fingerprints.into_iter().map(uuid).collect();
     if uids.is_empty() {
         return Ok(HashSet::default());
     }
     uids.sort_unstable();
-    let new = db.client.query_opt(&db.prepared(CLAIM).await?, &[&uids, &clock_ms]).await?;
-    Ok(new.into_iter().flat_map(|row| row.get::<_, Vec<Uuid>>(0)).collect())
+    let new = db
+        .client
+        .query_opt(&db.prepared(CLAIM).await?, &[&uids, &clock_ms])
+        .await?;
+    Ok(new
+        .into_iter()
+        .flat_map(|row| row.get::<_, Vec<Uuid>>(0))
+        .collect())
 }
 
 /// What a row of the history is found by.
 pub fn uid_hashes<'a>(records: impl IntoIterator<Item = &'a Record>) -> Vec<i64> {
-    let hashes: HashSet<_> = records.into_iter().map(|record| record.fingerprint.uid.cast_signed()).collect();
+    let hashes: HashSet<_> = records
+        .into_iter()
+        .map(|record| record.fingerprint.uid.cast_signed())
+        .collect();
     hashes.into_iter().collect()
 }

@@ -44,8 +44,15 @@ impl CellLog {
     pub(super) fn load(db: &Connection) -> Result<Self> {
         let log = Self::default();
         let mut query = db.prepare("SELECT writes FROM cell_log ORDER BY commit_number")?;
-        for writes in query.query_and_then([], |row| unpack::<Vec<((Name, Cell), Option<Bytes>)>>(row, 0))? {
-            log.committed(&writes?.iter().map(|((plugin, cell), value)| ((plugin, cell), value)).collect());
+        for writes in query.query_and_then([], |row| {
+            unpack::<Vec<((Name, Cell), Option<Bytes>)>>(row, 0)
+        })? {
+            log.committed(
+                &writes?
+                    .iter()
+                    .map(|((plugin, cell), value)| ((plugin, cell), value))
+                    .collect(),
+            );
         }
         Ok(log)
     }
@@ -53,7 +60,12 @@ impl CellLog {
     pub(super) fn committed(&self, writes: &Writes) {
         let logged = &mut *self.logged.write();
         for (&(plugin, cell), &value) in writes {
-            let new = logged.plugins.entry(plugin.clone()).or_default().insert(cell.clone(), value.clone()).is_none();
+            let new = logged
+                .plugins
+                .entry(plugin.clone())
+                .or_default()
+                .insert(cell.clone(), value.clone())
+                .is_none();
             logged.bytes += value.as_ref().map_or(0, Bytes::len) + if new { 200 } else { 0 };
             logged.since.get_or_insert_with(Instant::now);
         }
@@ -64,22 +76,33 @@ impl CellLog {
     }
 
     pub(super) fn is_due(&self) -> bool {
-        self.is_full() || self.logged.read().since.is_some_and(|since| since.elapsed() >= FOLD_AFTER)
+        self.is_full()
+            || self
+                .logged
+                .read()
+                .since
+                .is_some_and(|since| since.elapsed() >= FOLD_AFTER)
     }
 
     pub(super) fn fold(&self, db: &mut Connection) -> Result<()> {
         let logged = self.logged.read();
         let transaction = db.transaction()?;
         for (plugin, cells) in &logged.plugins {
-            let mut set = transaction.prepare_cached("INSERT OR REPLACE INTO cells VALUES (?, ?, ?, ?, ?, ?)")?;
+            let mut set = transaction
+                .prepare_cached("INSERT OR REPLACE INTO cells VALUES (?, ?, ?, ?, ?, ?)")?;
             let mut delete = transaction.prepare_cached(
                 "DELETE FROM cells WHERE plugin = ? AND kind = ? AND tenant = ? AND key = ? AND name = ?",
             )?;
             let mut cells: Vec<_> = cells.iter().collect();
             cells.sort_unstable_by_key(|(cell, _)| *cell);
             for (cell, value) in cells {
-                let (plugin, kind, tenant, key, name) =
-                    (&**plugin, cell.kind as u8, &*cell.tenant, &*cell.key, &*cell.name);
+                let (plugin, kind, tenant, key, name) = (
+                    &**plugin,
+                    cell.kind as u8,
+                    &*cell.tenant,
+                    &*cell.key,
+                    &*cell.name,
+                );
                 match value {
                     Some(value) => set.execute((plugin, kind, tenant, key, name, &**value))?,
                     None => delete.execute((plugin, kind, tenant, key, name))?,
@@ -96,7 +119,14 @@ impl CellLog {
 
 impl Sqlite {
     pub fn cell(&self, plugin: &str, cell: &Cell) -> Result<Option<Bytes>> {
-        if let Some(logged) = self.cells.logged.read().plugins.get(plugin).and_then(|cells| cells.get(cell)) {
+        if let Some(logged) = self
+            .cells
+            .logged
+            .read()
+            .plugins
+            .get(plugin)
+            .and_then(|cells| cells.get(cell))
+        {
             return Ok(logged.clone());
         }
         self.read(|db| {
@@ -106,10 +136,21 @@ impl Sqlite {
         })
     }
 
-    pub fn state(&self, filter: &StateFilter, after: Option<&Cell>, rows: usize) -> Result<Vec<(Cell, Bytes)>> {
-        let StateFilter { plugin, tenant, key } = filter;
+    pub fn state(
+        &self,
+        filter: &StateFilter,
+        after: Option<&Cell>,
+        rows: usize,
+    ) -> Result<Vec<(Cell, Bytes)>> {
+        let StateFilter {
+            plugin,
+            tenant,
+            key,
+        } = filter;
         let in_scope = |cell: &Cell| {
-            let matches = |wanted: &Option<Name>, name: &Name| wanted.as_ref().is_none_or(|wanted| wanted == name);
+            let matches = |wanted: &Option<Name>, name: &Name| {
+                wanted.as_ref().is_none_or(|wanted| wanted == name)
+            };
             cell.kind == CellKind::State
                 && matches(tenant, &cell.tenant)
                 && matches(key, &cell.key)
@@ -120,7 +161,10 @@ impl Sqlite {
         let mut logged: Vec<_> = {
             let log = self.cells.logged.read();
             let cells = log.plugins.get(plugin).into_iter().flatten();
-            cells.filter(|(cell, _)| in_scope(cell)).map(|(cell, value)| (cell.clone(), value.clone())).collect()
+            cells
+                .filter(|(cell, _)| in_scope(cell))
+                .map(|(cell, value)| (cell.clone(), value.clone()))
+                .collect()
         };
         let (mut from, mut found) = (after.cloned(), BTreeMap::new());
         while found.is_empty() {
@@ -133,7 +177,9 @@ impl Sqlite {
                 .transpose()?
                 .is_some_and(|next| !next.is_empty());
             found.extend(stored);
-            for (cell, value) in logged.extract_if(.., |(cell, _)| !more || Some(&*cell) <= from.as_ref()) {
+            for (cell, value) in
+                logged.extract_if(.., |(cell, _)| !more || Some(&*cell) <= from.as_ref())
+            {
                 match value {
                     Some(value) => found.insert(cell, value),
                     None => found.remove(&cell),
@@ -146,8 +192,17 @@ impl Sqlite {
         Ok(found.into_iter().take(rows).collect())
     }
 
-    fn stored_state(&self, filter: &StateFilter, after: Option<&Cell>, rows: usize) -> Result<Vec<(Cell, Bytes)>> {
-        let (plugin, tenant, key) = (filter.plugin.as_str(), filter.tenant.as_deref(), filter.key.as_deref());
+    fn stored_state(
+        &self,
+        filter: &StateFilter,
+        after: Option<&Cell>,
+        rows: usize,
+    ) -> Result<Vec<(Cell, Bytes)>> {
+        let (plugin, tenant, key) = (
+            filter.plugin.as_str(),
+            filter.tenant.as_deref(),
+            filter.key.as_deref(),
+        );
         let scope = match (tenant, key) {
             (None, None) => "(tenant, key, name) > (?4, ?5, ?6) AND ?2 IS NULL AND ?3 IS NULL",
             (Some(_), None) => "tenant = ?2 AND (key, name) > (?5, ?6) AND ?3 IS NULL",

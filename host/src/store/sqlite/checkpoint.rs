@@ -19,13 +19,15 @@ impl Checkpointer {
     pub(super) fn start(file: &Path) -> Result<Self> {
         let (db, (prompt, prompts)) = (Connection::open(file)?, mpsc::sync_channel(1));
         db.execute_batch("PRAGMA synchronous = FULL; PRAGMA checkpoint_fullfsync = ON;")?;
-        let thread = thread::Builder::new().name("andon-checkpoint".into()).spawn(move || {
-            for () in prompts {
-                thread::sleep(PAUSE);
-                // If it fails, the log keeps everything, and the writer meets the same fault and reports it.
-                let _ = db.query_one("PRAGMA wal_checkpoint(PASSIVE)", [], |_| Ok(()));
-            }
-        })?;
+        let thread = thread::Builder::new()
+            .name("andon-checkpoint".into())
+            .spawn(move || {
+                for () in prompts {
+                    thread::sleep(PAUSE);
+                    // If it fails, the log keeps everything, and the writer meets the same fault and reports it.
+                    let _ = db.query_one("PRAGMA wal_checkpoint(PASSIVE)", [], |_| Ok(()));
+                }
+            })?;
         Ok(Self { prompt, thread })
     }
 

@@ -23,27 +23,52 @@ impl Export {
         (self.0.store.id, self.0.clock_ms, self.0.last_seq)
     }
 
-    pub async fn rows(&self, query: &str, mut take: impl AsyncFnMut(Vec<Value>) -> Result<()>) -> Result<u64> {
+    pub async fn rows(
+        &self,
+        query: &str,
+        mut take: impl AsyncFnMut(Vec<Value>) -> Result<()>,
+    ) -> Result<u64> {
         let mut query = self.0.db.prepare(query)?;
         let (columns, mut rows, mut count) = (query.column_count(), query.query([])?, 0);
         while let Some(row) = rows.next()? {
-            take((0..columns).map(|column| row.get(column)).collect::<Result<_, _>>()?).await?;
+            take(
+                (0..columns)
+                    .map(|column| row.get(column))
+                    .collect::<Result<_, _>>()?,
+            )
+            .await?;
             count += 1;
         }
         Ok(count)
     }
 
     /// The uids that are still in the window, newest first, a few at a time, each with its time on the dedup clock.
-    pub async fn uids(&self, mut take: impl AsyncFnMut(i64, Vec<Fingerprint>) -> Result<()>) -> Result<()> {
-        let (now_ms, since_ms) = (self.0.clock_ms, self.0.clock_ms - self.0.retention.dedup.ms());
-        let segments = "SELECT clock_ms, entries FROM uid_segments CROSS JOIN uid_blocks ON segment = id";
+    pub async fn uids(
+        &self,
+        mut take: impl AsyncFnMut(i64, Vec<Fingerprint>) -> Result<()>,
+    ) -> Result<()> {
+        let (now_ms, since_ms) = (
+            self.0.clock_ms,
+            self.0.clock_ms - self.0.retention.dedup.ms(),
+        );
+        let segments =
+            "SELECT clock_ms, entries FROM uid_segments CROSS JOIN uid_blocks ON segment = id";
         for query in [
             format!("SELECT {now_ms}, entries FROM uid_log"),
             format!("{segments} WHERE clock_ms >= {since_ms} ORDER BY id DESC"),
         ] {
             let block = async |row: Vec<Value>| match &*row {
                 [Value::Integer(clock_ms), Value::Blob(entries)] => {
-                    take(*clock_ms, entries.as_chunks().0.iter().map(|entry| parts(entry).0).collect()).await
+                    take(
+                        *clock_ms,
+                        entries
+                            .as_chunks()
+                            .0
+                            .iter()
+                            .map(|entry| parts(entry).0)
+                            .collect(),
+                    )
+                    .await
                 }
                 _ => anyhow::bail!("the uid index is damaged"),
             };
@@ -54,6 +79,9 @@ impl Export {
 
     /// From then on no host opens it, so that no event is handled in both stores.
     pub fn mark_moved(&self) -> Result<()> {
-        Ok(fs::write(self.0.store.folder.join(MOVED), "`andon store migrate` has moved this store to PostgreSQL.\n")?)
+        Ok(fs::write(
+            self.0.store.folder.join(MOVED),
+            "`andon store migrate` has moved this store to PostgreSQL.\n",
+        )?)
     }
 }

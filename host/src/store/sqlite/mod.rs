@@ -59,7 +59,11 @@ pub struct SqliteWriter {
 }
 
 impl Sqlite {
-    pub fn open(folder: &Path, retention: Retention, budget_bytes: u64) -> Result<(Arc<Self>, SqliteWriter)> {
+    pub fn open(
+        folder: &Path,
+        retention: Retention,
+        budget_bytes: u64,
+    ) -> Result<(Arc<Self>, SqliteWriter)> {
         ensure!(
             !folder.join(MOVED).exists(),
             "it has been moved to PostgreSQL: set `store` to that URL, or delete the file `{MOVED}` to use it as it was then"
@@ -67,7 +71,9 @@ impl Sqlite {
         create_folder(folder)?;
         let lock = File::create(folder.join("lock"))?;
         match lock.try_lock() {
-            Err(TryLockError::WouldBlock) => bail!("another Andon is using it; each host needs a folder of its own"),
+            Err(TryLockError::WouldBlock) => {
+                bail!("another Andon is using it; each host needs a folder of its own")
+            }
             locked => locked?,
         }
 
@@ -80,13 +86,30 @@ impl Sqlite {
              PRAGMA wal_autocheckpoint = 4000; PRAGMA foreign_keys = ON;",
         )?;
         schema::migrate(&mut db)?;
-        let progress = |row: &Row| Ok((number(row, 0)?, number(row, 1)?, number(row, 2)?, row.get(3)?));
-        let (id, commit_number, last_seq, clock_ms) = db.query_one("SELECT * FROM progress", [], progress)?;
+        let progress = |row: &Row| {
+            Ok((
+                number(row, 0)?,
+                number(row, 1)?,
+                number(row, 2)?,
+                row.get(3)?,
+            ))
+        };
+        let (id, commit_number, last_seq, clock_ms) =
+            db.query_one("SELECT * FROM progress", [], progress)?;
 
         let uids = Uids::load(&db, clock_ms, retention.dedup.ms())?;
-        let (cells, checkpointer) = (CellLog::load(&db)?, Checkpointer::start(&folder.join(FILE))?);
-        let store =
-            Arc::new(Self { id, folder: folder.to_owned(), readers: Mutex::default(), uids, cells, _lock: lock });
+        let (cells, checkpointer) = (
+            CellLog::load(&db)?,
+            Checkpointer::start(&folder.join(FILE))?,
+        );
+        let store = Arc::new(Self {
+            id,
+            folder: folder.to_owned(),
+            readers: Mutex::default(),
+            uids,
+            cells,
+            _lock: lock,
+        });
         let clock_read = Instant::now();
         Ok((
             store.clone(),
@@ -144,7 +167,10 @@ impl Writer for SqliteWriter {
 
 fn create_folder(folder: &Path) -> Result<()> {
     // Private: it holds events, and compiled code that the host runs.
-    Ok(DirBuilder::new().recursive(true).mode(0o700).create(folder)?)
+    Ok(DirBuilder::new()
+        .recursive(true)
+        .mode(0o700)
+        .create(folder)?)
 }
 
 fn open_reader(folder: &Path) -> Result<Connection> {
@@ -173,7 +199,10 @@ fn collect<T>(mut rows: Rows, most: usize, read: impl Fn(&Row) -> Result<T>) -> 
         && bytes < PAGE_BYTES
         && let Some(row) = rows.next()?
     {
-        bytes += row.get_ref(row.as_ref().column_count() - 1)?.as_bytes().map_or(0, <[u8]>::len);
+        bytes += row
+            .get_ref(row.as_ref().column_count() - 1)?
+            .as_bytes()
+            .map_or(0, <[u8]>::len);
         items.push(read(row)?);
     }
     Ok(items)

@@ -11,14 +11,19 @@ pub(super) fn migrate(db: &mut Connection) -> Result<()> {
 }
 
 fn apply(db: &mut Connection, migrations: &[&str]) -> Result<()> {
-    let (found, latest) = (db.pragma_query_value(None, "user_version", |row| row.get::<_, u32>(0))?, migrations.len());
+    let (found, latest) = (
+        db.pragma_query_value(None, "user_version", |row| row.get::<_, u32>(0))?,
+        migrations.len(),
+    );
     ensure!(
         found as usize <= latest,
         "it has schema version {found}, and this Andon knows only {latest}: upgrade Andon"
     );
     for (version, sql) in (1u32..).zip(migrations).skip(found as usize) {
         let transaction = db.transaction()?;
-        transaction.execute_batch(sql).with_context(|| format!("cannot migrate to schema version {version}"))?;
+        transaction
+            .execute_batch(sql)
+            .with_context(|| format!("cannot migrate to schema version {version}"))?;
         transaction.pragma_update(None, "user_version", version)?;
         transaction.commit()?;
     }
@@ -40,6 +45,10 @@ mod tests {
         assert_eq!(error.to_string(), "cannot migrate to schema version 2");
 
         apply(&mut db, &[FIRST, "UPDATE t SET a = a + 1"]).unwrap();
-        assert_eq!(db.query_one("SELECT a FROM t", [], |row| row.get::<_, i64>(0)).unwrap(), 2);
+        assert_eq!(
+            db.query_one("SELECT a FROM t", [], |row| row.get::<_, i64>(0))
+                .unwrap(),
+            2
+        );
     }
 }

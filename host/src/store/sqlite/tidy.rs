@@ -29,7 +29,9 @@ impl SqliteWriter {
             self.clock_ms += passed.as_millis() as i64;
         }
         let (dedup_ms, history_ms) = (self.retention.dedup.ms(), self.retention.history.ms());
-        self.store.uids.seal(&mut self.db, self.clock_ms, dedup_ms)?;
+        self.store
+            .uids
+            .seal(&mut self.db, self.clock_ms, dedup_ms)?;
 
         if self.store.cells.is_due() {
             self.store.cells.fold(&mut self.db)?;
@@ -40,7 +42,12 @@ impl SqliteWriter {
         let cramped = space.under_budget_bytes.min(space.on_disk_bytes) < space.used_bytes / 3;
         let expired_ms = now_ms() - history_ms;
         // The uid index also finds an event's history, and so outlasts the window only while the history does.
-        let segments_expired_ms = self.clock_ms - if cramped { dedup_ms } else { dedup_ms.max(history_ms) };
+        let segments_expired_ms = self.clock_ms
+            - if cramped {
+                dedup_ms
+            } else {
+                dedup_ms.max(history_ms)
+            };
         let steps = [
             (
                 "DELETE FROM history WHERE at_ms < ?
@@ -77,9 +84,15 @@ impl SqliteWriter {
     pub(super) fn limit_reached(&self) -> Result<Option<String>> {
         let space = self.space()?;
         Ok(if space.under_budget_bytes == 0 {
-            Some(format!("the store has reached its budget of {} (limits.store)", ByteSize(self.budget_bytes)))
+            Some(format!(
+                "the store has reached its budget of {} (limits.store)",
+                ByteSize(self.budget_bytes)
+            ))
         } else if space.on_disk_bytes == 0 {
-            Some(format!("the disk that holds {} is full", self.store.folder.display()))
+            Some(format!(
+                "the disk that holds {} is full",
+                self.store.folder.display()
+            ))
         } else {
             None
         })
@@ -95,7 +108,8 @@ impl SqliteWriter {
         Ok(Space {
             used_bytes,
             under_budget_bytes: self.budget_bytes.saturating_sub(used_bytes),
-            on_disk_bytes: (disk.f_bavail * disk.f_frsize + reusable_bytes).saturating_sub(reserve_bytes),
+            on_disk_bytes: (disk.f_bavail * disk.f_frsize + reusable_bytes)
+                .saturating_sub(reserve_bytes),
         })
     }
 }

@@ -60,12 +60,25 @@ fn entry(fingerprint: Fingerprint, commit: u64) -> Entry {
 
 pub(super) fn parts(entry: &Entry) -> (Fingerprint, u64) {
     let word = |index: usize| u64::from_be_bytes(entry.as_chunks().0[index]);
-    (Fingerprint { uid: word(0), rest: word(1) }, word(2))
+    (
+        Fingerprint {
+            uid: word(0),
+            rest: word(1),
+        },
+        word(2),
+    )
 }
 
 pub(super) fn entries(commit: &Commit) -> Vec<Entry> {
-    let fingerprints: HashSet<_> = commit.history.iter().map(|record| record.fingerprint).collect();
-    fingerprints.into_iter().map(|fingerprint| entry(fingerprint, commit.number)).collect()
+    let fingerprints: HashSet<_> = commit
+        .history
+        .iter()
+        .map(|record| record.fingerprint)
+        .collect();
+    fingerprints
+        .into_iter()
+        .map(|fingerprint| entry(fingerprint, commit.number))
+        .collect()
 }
 
 impl Uids {
@@ -77,7 +90,9 @@ impl Uids {
             entries.extend_from_slice(row.get_ref(0)?.as_blob()?.as_chunks().0);
         }
         let segments = db
-            .prepare("SELECT id, clock_ms, filter FROM uid_segments WHERE clock_ms >= ? ORDER BY id")?
+            .prepare(
+                "SELECT id, clock_ms, filter FROM uid_segments WHERE clock_ms >= ? ORDER BY id",
+            )?
             .query_and_then([clock_ms - window_ms], |row| {
                 Ok(Segment {
                     id: row.get(0)?,
@@ -86,8 +101,17 @@ impl Uids {
                 })
             })?
             .collect::<Result<_>>()?;
-        let seen = Seen { recent: entries.iter().map(|entry| parts(entry).0).collect(), segments };
-        Ok(Self { seen: Mutex::new(seen), log: Mutex::new(Log { entries, began_ms: clock_ms }) })
+        let seen = Seen {
+            recent: entries.iter().map(|entry| parts(entry).0).collect(),
+            segments,
+        };
+        Ok(Self {
+            seen: Mutex::new(seen),
+            log: Mutex::new(Log {
+                entries,
+                began_ms: clock_ms,
+            }),
+        })
     }
 
     pub(super) fn committed(&self, entries: Vec<Entry>, clock_ms: i64) {
@@ -104,31 +128,46 @@ impl Uids {
 
     /// Turns the log into a segment if it is full or old, and forgets the segments that have left the window.
     pub(super) fn seal(&self, db: &mut Connection, clock_ms: i64, window_ms: i64) -> Result<()> {
-        self.seen.lock().segments.retain(|segment| segment.clock_ms >= clock_ms - window_ms);
+        self.seen
+            .lock()
+            .segments
+            .retain(|segment| segment.clock_ms >= clock_ms - window_ms);
         let full = self.is_full();
         let mut log = self.log.lock();
-        if log.entries.is_empty() || !(full || clock_ms - log.began_ms > window_ms / SEALS_PER_WINDOW) {
+        if log.entries.is_empty()
+            || !(full || clock_ms - log.began_ms > window_ms / SEALS_PER_WINDOW)
+        {
             return Ok(());
         }
         log.entries.sort_unstable_by_key(parts);
         let filter = Filter::of(log.entries.iter().map(|entry| parts(entry).0));
 
         let transaction = db.transaction()?;
-        transaction
-            .execute("INSERT INTO uid_segments (clock_ms, filter) VALUES (?, ?)", (clock_ms, filter.to_bytes()))?;
+        transaction.execute(
+            "INSERT INTO uid_segments (clock_ms, filter) VALUES (?, ?)",
+            (clock_ms, filter.to_bytes()),
+        )?;
         let id = transaction.last_insert_rowid();
         for block in log.entries.chunks(BLOCK_ENTRIES) {
             let row = (id, block.last(), block.as_flattened());
-            transaction.prepare_cached("INSERT INTO uid_blocks VALUES (?, ?, ?)")?.execute(row)?;
+            transaction
+                .prepare_cached("INSERT INTO uid_blocks VALUES (?, ?, ?)")?
+                .execute(row)?;
         }
         transaction.execute("DELETE FROM uid_log", [])?;
         transaction.execute("UPDATE progress SET clock_ms = ?", [clock_ms])?;
         transaction.commit()?;
 
-        self.seen.lock().segments.push_back(Segment { id, clock_ms, filter });
+        self.seen.lock().segments.push_back(Segment {
+            id,
+            clock_ms,
+            filter,
+        });
         for chunk in log.entries.chunks(4096) {
             let mut seen = self.seen.lock();
-            chunk.iter().for_each(|entry| _ = seen.recent.remove(&parts(entry).0));
+            chunk
+                .iter()
+                .for_each(|entry| _ = seen.recent.remove(&parts(entry).0));
         }
         log.entries.clear();
         Ok(())
@@ -139,9 +178,16 @@ impl Sqlite {
     pub fn claim(&self, fingerprint: Fingerprint) -> Result<bool> {
         let mut seen = self.uids.seen.lock();
         let probe = Probe::from(fingerprint);
-        for segment in seen.segments.iter().rev().filter(|segment| segment.filter.may_hold(&probe)) {
+        for segment in seen
+            .segments
+            .iter()
+            .rev()
+            .filter(|segment| segment.filter.may_hold(&probe))
+        {
             let first = self.read(|db| {
-                Ok(block_from(db, segment.id, entry(fingerprint, 0))?.first().map(|entry| parts(entry).0))
+                Ok(block_from(db, segment.id, entry(fingerprint, 0))?
+                    .first()
+                    .map(|entry| parts(entry).0))
             })?;
             if first == Some(fingerprint) {
                 return Ok(false);
@@ -152,11 +198,24 @@ impl Sqlite {
 
     pub fn history(&self, uid: &str) -> Result<Vec<Record>> {
         let uid = Fingerprint::new("", EventId(0), uid).uid;
-        let commit_of =
-            |entry: &Entry| Some(parts(entry)).filter(|(found, _)| found.uid == uid).map(|(_, commit)| commit);
-        let mut commits: BTreeSet<u64> = self.uids.log.lock().entries.iter().filter_map(commit_of).collect();
+        let commit_of = |entry: &Entry| {
+            Some(parts(entry))
+                .filter(|(found, _)| found.uid == uid)
+                .map(|(_, commit)| commit)
+        };
+        let mut commits: BTreeSet<u64> = self
+            .uids
+            .log
+            .lock()
+            .entries
+            .iter()
+            .filter_map(commit_of)
+            .collect();
         self.read(|db| {
-            for segment in db.prepare_cached("SELECT id FROM uid_segments")?.query_map([], |row| row.get(0))? {
+            for segment in db
+                .prepare_cached("SELECT id FROM uid_segments")?
+                .query_map([], |row| row.get(0))?
+            {
                 let (segment, mut from) = (segment?, entry(Fingerprint { uid, rest: 0 }, 0));
                 loop {
                     let block = block_from(db, segment, from)?;
@@ -168,10 +227,16 @@ impl Sqlite {
                 }
             }
             let mut records = Vec::new();
-            let mut query = db.prepare_cached("SELECT records FROM history WHERE commit_number = ?")?;
+            let mut query =
+                db.prepare_cached("SELECT records FROM history WHERE commit_number = ?")?;
             for commit in commits {
-                for all in query.query_and_then([commit.cast_signed()], |row| unpack::<Vec<Record>>(row, 0))? {
-                    records.extend(all?.into_iter().filter(|record| record.fingerprint.uid == uid));
+                for all in query
+                    .query_and_then([commit.cast_signed()], |row| unpack::<Vec<Record>>(row, 0))?
+                {
+                    records.extend(
+                        all?.into_iter()
+                            .filter(|record| record.fingerprint.uid == uid),
+                    );
                 }
             }
             Ok(records)

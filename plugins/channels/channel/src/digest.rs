@@ -40,7 +40,9 @@ pub fn on_alert<C: Channel>(alert: AlertReport, cx: &mut Context) -> Result {
         cx.set_timer(&name, wait, &name)?;
     }
     let prefix = cx.setting("prefix")?.unwrap_or_else(|| "Andon".to_owned());
-    let message = digest.message.get_or_insert_with(|| Message::new(cx.uid(), prefix, &alert));
+    let message = digest
+        .message
+        .get_or_insert_with(|| Message::new(cx.uid(), prefix, &alert));
     cx.carry(&alert, &send_timer_name(message));
     message.add(alert, recipients);
     cx.set(&name, &digest)
@@ -49,14 +51,24 @@ pub fn on_alert<C: Channel>(alert: AlertReport, cx: &mut Context) -> Result {
 /// Queues a digest's message for sending, and starts the next quiet period.
 pub fn on_digest_due(name: String, cx: &mut Context) -> Result {
     let digest: Digest = cx.get(&name)?.unwrap_or_default();
-    let Some(message) = &digest.message else { return Ok(()) };
+    let Some(message) = &digest.message else {
+        return Ok(());
+    };
     cx.set_timer(&send_timer_name(message), Duration::ZERO, message)?;
 
     // A storm is over once a further quiet period has gone by with nothing to send.
     let now_ms = cx.now_ms();
     let storm_continues = now_ms < digest.quiet_until_ms + digest.quiet_ms;
-    let quiet_ms = if storm_continues { MAX_QUIET_MS.min(BACKOFF_FACTOR * digest.quiet_ms) } else { MIN_QUIET_MS };
-    let next = Digest { message: None, quiet_ms, quiet_until_ms: now_ms + quiet_ms };
+    let quiet_ms = if storm_continues {
+        MAX_QUIET_MS.min(BACKOFF_FACTOR * digest.quiet_ms)
+    } else {
+        MIN_QUIET_MS
+    };
+    let next = Digest {
+        message: None,
+        quiet_ms,
+        quiet_until_ms: now_ms + quiet_ms,
+    };
     cx.set(&name, &next)
 }
 
@@ -121,7 +133,16 @@ mod tests {
             sent.extend(raise(&mut host, "notice", 60));
         }
         sent.extend(raise(&mut host, "alarm", 600_000));
-        assert_eq!(sent, ["0 Notice 1", "12 Notice 83", "25 Notice 250", "60 Alarm 1", "65 Notice 666"]);
+        assert_eq!(
+            sent,
+            [
+                "0 Notice 1",
+                "12 Notice 83",
+                "25 Notice 250",
+                "60 Alarm 1",
+                "65 Notice 666"
+            ]
+        );
         assert_eq!(raise(&mut host, "notice", 0), ["660 Notice 1"]);
     }
 }

@@ -40,7 +40,10 @@ pub trait Channel {
     /// Returns where this tenant's messages go. If the address is empty, none are sent.
     fn address(cx: &Context) -> Result<String> {
         let url = cx.setting("url")?;
-        url.or_reject(format_args!("the setting url is missing for the tenant {:?}", cx.tenant()))
+        url.or_reject(format_args!(
+            "the setting url is missing for the tenant {:?}",
+            cx.tenant()
+        ))
     }
 
     /// Sends one message. If it asks for a retry, it is later called again with the same message.
@@ -86,7 +89,8 @@ pub fn is_mobile(recipient: &str) -> bool {
 
 /// Returns the HMAC-SHA256 of `message`, in Base64.
 pub fn sign(key: &str, message: &[u8]) -> Result<String> {
-    let mut mac = Hmac::<sha2::Sha256>::new_from_slice(key.as_bytes()).or_reject("the secret is no key")?;
+    let mut mac =
+        Hmac::<sha2::Sha256>::new_from_slice(key.as_bytes()).or_reject("the secret is no key")?;
     mac.update(message);
     Ok(BASE64_STANDARD.encode(mac.finalize().into_bytes()))
 }

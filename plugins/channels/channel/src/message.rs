@@ -53,7 +53,11 @@ impl Message {
     /// Creates a message with the tenant, level and data of `first`, which is still to be added.
     pub(crate) fn new(id: &str, prefix: String, first: &AlertReport) -> Self {
         let data_fits = first.data.to_string().len() <= MAX_FIRST_ALERT_BYTES;
-        let data = if data_fits { first.data.clone() } else { Value::Null };
+        let data = if data_fits {
+            first.data.clone()
+        } else {
+            Value::Null
+        };
         Self {
             id: id.to_owned(),
             prefix,
@@ -81,7 +85,11 @@ impl Message {
             *self.names.entry(alert.name.clone()).or_default() += 1;
         }
         if self.lines.len() < MAX_LINES {
-            let max_bytes = if self.lines.is_empty() { MAX_FIRST_ALERT_BYTES } else { MAX_LINE_BYTES };
+            let max_bytes = if self.lines.is_empty() {
+                MAX_FIRST_ALERT_BYTES
+            } else {
+                MAX_LINE_BYTES
+            };
             self.lines.push(Line {
                 plugin: alert.plugin,
                 key: alert.key.unwrap_or_default(),
@@ -94,7 +102,11 @@ impl Message {
 
     /// Returns `CLEARED` if all of the alerts are, and otherwise `NOTICE`, `WARNING` or `ALARM`.
     pub fn status(&self) -> String {
-        if self.cleared == self.count { "CLEARED".to_owned() } else { format!("{:?}", self.level).to_uppercase() }
+        if self.cleared == self.count {
+            "CLEARED".to_owned()
+        } else {
+            format!("{:?}", self.level).to_uppercase()
+        }
     }
 
     /// Returns the first line: the whole alert if there is only one, and otherwise a summary.

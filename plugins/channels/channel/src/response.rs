@@ -14,12 +14,20 @@ pub struct KnownCode {
 impl KnownCode {
     /// A failure that may pass, so the message is retried.
     pub const fn transient(code: i64, meaning: &'static str) -> Self {
-        Self { code, meaning, is_permanent: false }
+        Self {
+            code,
+            meaning,
+            is_permanent: false,
+        }
     }
 
     /// A failure that will not pass, so the message becomes a dead letter at once.
     pub const fn permanent(code: i64, meaning: &'static str) -> Self {
-        Self { code, meaning, is_permanent: true }
+        Self {
+            code,
+            meaning,
+            is_permanent: true,
+        }
     }
 }
 
@@ -31,7 +39,10 @@ pub fn check_code(response: &http::Response, field: &str, known_codes: &[KnownCo
         return check_status(response, "");
     }
     let Some(code) = read_code(response, field) else {
-        return retry(format_args!("the server answered {} with no {field}", response.status));
+        return retry(format_args!(
+            "the server answered {} with no {field}",
+            response.status
+        ));
     };
     if code == 0 {
         return check_status(response, "");
@@ -40,7 +51,11 @@ pub fn check_code(response: &http::Response, field: &str, known_codes: &[KnownCo
         return retry(format_args!("{field} {code}"));
     };
     let reason = format!("{field} {code}: {}", known.meaning);
-    if known.is_permanent { reject(reason) } else { retry(reason) }
+    if known.is_permanent {
+        reject(reason)
+    } else {
+        retry(reason)
+    }
 }
 
 /// Reads a code that is written either as a number or as a string.
@@ -65,9 +80,9 @@ pub fn check_status(response: &http::Response, detail: &str) -> Result {
     }
     match status {
         200..300 => Ok(()),
-        300..400 => {
-            reject(format_args!("the server answered {status}, a redirect that would lose the message: check the url"))
-        }
+        300..400 => reject(format_args!(
+            "the server answered {status}, a redirect that would lose the message: check the url"
+        )),
         408 | 425 | 429 | 500.. => retry(format_args!("the server answered {status}{detail}")),
         _ => reject(format_args!("the server answered {status}{detail}")),
     }

@@ -36,13 +36,17 @@ pub(crate) fn recipients(alert: &AlertReport, cx: &Context) -> Result<BTreeSet<S
 
 /// A filter that is not set allows every name.
 fn filter_allows(setting: &str, name: &str, cx: &Context) -> Result<bool> {
-    let Some(allowed) = list_setting(setting, cx)? else { return Ok(true) };
+    let Some(allowed) = list_setting(setting, cx)? else {
+        return Ok(true);
+    };
     Ok(allowed.iter().any(|entry| entry == name))
 }
 
 /// Reads a setting that is either a list or a single item.
 fn list_setting(name: &str, cx: &Context) -> Result<Option<Vec<String>>> {
-    let Some(text) = cx.setting::<String>(name)? else { return Ok(None) };
+    let Some(text) = cx.setting::<String>(name)? else {
+        return Ok(None);
+    };
     let value = match serde_json::from_str(&text) {
         Ok(list @ Value::Array(_)) => list,
         _ => Value::String(text),

@@ -37,6 +37,10 @@ fn is_control_or_line_break(character: char) -> bool {
 
 #[test]
 fn text_is_cut_to_its_limit_between_characters_and_escapes() {
-    let cuts = [14, 13, 11, 10, 5].map(|max_bytes| sanitize("温<度\n!!!", max_bytes, &[('<', "&lt;")]));
-    assert_eq!(cuts, ["温&lt;度 !!!", "温&lt;度…", "温&lt;…", "温&lt;…", "…"]);
+    let cuts =
+        [14, 13, 11, 10, 5].map(|max_bytes| sanitize("温<度\n!!!", max_bytes, &[('<', "&lt;")]));
+    assert_eq!(
+        cuts,
+        ["温&lt;度 !!!", "温&lt;度…", "温&lt;…", "温&lt;…", "…"]
+    );
 }

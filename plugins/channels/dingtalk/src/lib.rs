@@ -39,7 +39,11 @@ impl Channel for DingTalk {
             Some(secret) => signed_url(url, &secret, cx.now_ms())?,
             None => url.to_owned(),
         };
-        let people = message.to.iter().filter(|recipient| *recipient != "all").take(MAX_MENTIONS);
+        let people = message
+            .to
+            .iter()
+            .filter(|recipient| *recipient != "all")
+            .take(MAX_MENTIONS);
         let (mobiles, users): (Vec<_>, Vec<_>) = people.partition(|person| is_mobile(person));
         let body = json!({
             "msgtype": "text",
@@ -70,5 +74,8 @@ channel!(DingTalk);
 fn the_signature_is_keyed_by_the_secret_and_encoded_once() {
     let url = signed_url("u?access_token=t", "SECexample", 1_700_000_000_000).unwrap();
     let signature = "uroalHrWHORz59talE1o26b8HuX2kOp8WlAN91F9Pj0%3D";
-    assert_eq!(url, format!("u?access_token=t&timestamp=1700000000000&sign={signature}"));
+    assert_eq!(
+        url,
+        format!("u?access_token=t&timestamp=1700000000000&sign={signature}")
+    );
 }

@@ -20,12 +20,19 @@ impl Channel for Email {
 
     fn send(message: &Message, _: &str, cx: &mut Context) -> Result {
         if message.to.is_empty() {
-            return reject(format_args!("the setting to is missing for the tenant {:?}", message.tenant));
+            return reject(format_args!(
+                "the setting to is missing for the tenant {:?}",
+                message.tenant
+            ));
         }
         // A mail reader decodes `=?UTF-8?B?…?=` in a subject, so event text could hide other text
         // in that form. The space breaks it.
         let subject = message.title(MAX_SUBJECT_BYTES, &[]).replace("=?", "= ?");
-        cx.mail(&Mail { to: message.to.iter().cloned().collect(), subject, text: message.text(MAX_BYTES, &[]) })
+        cx.mail(&Mail {
+            to: message.to.iter().cloned().collect(),
+            subject,
+            text: message.text(MAX_BYTES, &[]),
+        })
     }
 }
 

@@ -12,9 +12,15 @@ const ESCAPES: &Escapes = &[('<', "＜"), ('(', "（"), (')', "）"), ('*', "＊
 const KNOWN_CODES: &[KnownCode] = &[
     KnownCode::transient(11_232, "too many messages"),
     KnownCode::permanent(9499, "the request is not understood, or is too large"),
-    KnownCode::permanent(19_021, "the signature is refused: check the secret and the clock"),
+    KnownCode::permanent(
+        19_021,
+        "the signature is refused: check the secret and the clock",
+    ),
     KnownCode::permanent(19_022, "this IP address is not on the bot's list"),
-    KnownCode::permanent(19_024, "the message lacks the bot's keyword: put it in the setting prefix"),
+    KnownCode::permanent(
+        19_024,
+        "the message lacks the bot's keyword: put it in the setting prefix",
+    ),
 ];
 
 struct Feishu;
@@ -47,5 +53,8 @@ channel!(Feishu);
 
 #[test]
 fn the_signature_is_keyed_by_the_time_and_the_secret() {
-    assert_eq!(signature("SECexample", 1_700_000_000).unwrap(), "giaCP81WKcKmxS0uSLlrqVVwRIDJGES6GpFgEr4g4C4=");
+    assert_eq!(
+        signature("SECexample", 1_700_000_000).unwrap(),
+        "giaCP81WKcKmxS0uSLlrqVVwRIDJGES6GpFgEr4g4C4="
+    );
 }

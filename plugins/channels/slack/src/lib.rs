@@ -50,7 +50,9 @@ fn mention(recipient: &str) -> String {
 /// body may quote the URL, which is a secret, so it must stay out of errors.
 fn result_code(response: &http::Response) -> Option<&str> {
     let body = str::from_utf8(&response.body).ok()?.trim();
-    let is_one_word = body.bytes().all(|byte| byte.is_ascii_lowercase() || byte == b'_');
+    let is_one_word = body
+        .bytes()
+        .all(|byte| byte.is_ascii_lowercase() || byte == b'_');
     (body.len() < 60 && is_one_word).then_some(body)
 }
 

@@ -34,7 +34,10 @@ impl Channel for Speaker {
 fn digit_names(cx: &Context) -> Result<[char; 10]> {
     let setting: Option<String> = cx.setting("digits")?;
     let names: Vec<char> = setting.as_deref().unwrap_or("0123456789").chars().collect();
-    names.try_into().ok().or_reject("the setting digits must have ten characters, for 0 to 9")
+    names
+        .try_into()
+        .ok()
+        .or_reject("the setting digits must have ten characters, for 0 to 9")
 }
 
 /// Puts spaces between the digits of each long number, so that it is read digit by digit.
@@ -48,7 +51,10 @@ fn spell_long_numbers(text: &str, digit_names: [char; 10]) -> String {
             output.extend(run);
             continue;
         }
-        let names: Vec<String> = digits.iter().map(|&digit| digit_names[digit as usize].to_string()).collect();
+        let names: Vec<String> = digits
+            .iter()
+            .map(|&digit| digit_names[digit as usize].to_string())
+            .collect();
         output.push_str(&names.join(" "));
     }
     output

@@ -14,7 +14,9 @@ struct Problem {
 fn on_system_event(data: Value, cx: &mut Context) -> Result {
     // Other services send system events too, with data of any shape. So the data is decoded only
     // once the key has shown that the event is the host's.
-    let Some(kind) = cx.key().and_then(|key| key.strip_prefix("andon.")) else { return Ok(()) };
+    let Some(kind) = cx.key().and_then(|key| key.strip_prefix("andon.")) else {
+        return Ok(());
+    };
     let problem = Problem::deserialize(data).or_reject("it is not one of the host's events")?;
     let level = match kind {
         "broker_lost" | "store_failing" | "breaker_open" => Level::Alarm,

@@ -12,8 +12,10 @@ use channel::{Channel, Message, channel, check_status, sign};
 use self::template::Format;
 
 const DEFAULT_MAX_BYTES: usize = 4000;
-const DEFAULT_TEMPLATE: &str =
-    concat!(r#"{"id":"{{id}}","status":"{{status}}","tenant":"{{tenant}}","#, r#""to":"{{to}}","text":"{{text}}"}"#,);
+const DEFAULT_TEMPLATE: &str = concat!(
+    r#"{"id":"{{id}}","status":"{{status}}","tenant":"{{tenant}}","#,
+    r#""to":"{{to}}","text":"{{text}}"}"#,
+);
 
 struct Webhook;
 
@@ -32,7 +34,9 @@ impl Channel for Webhook {
 channel!(Webhook);
 
 fn build_request(message: &Message, url: &str, cx: &Context) -> Result<http::Request> {
-    let template = cx.setting("template")?.unwrap_or_else(|| DEFAULT_TEMPLATE.to_owned());
+    let template = cx
+        .setting("template")?
+        .unwrap_or_else(|| DEFAULT_TEMPLATE.to_owned());
     let format = Format::of(&template);
     let max_bytes = cx.setting("max_bytes")?.unwrap_or(DEFAULT_MAX_BYTES);
     let text = message.text(max_bytes, &[]);

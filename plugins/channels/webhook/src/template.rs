@@ -14,7 +14,11 @@ pub(crate) enum Format {
 impl Format {
     /// A template that starts with `{` or `[` is JSON, and any other is a form.
     pub(crate) fn of(template: &str) -> Self {
-        if template.trim_start().starts_with(['{', '[']) { Self::Json } else { Self::Form }
+        if template.trim_start().starts_with(['{', '[']) {
+            Self::Json
+        } else {
+            Self::Form
+        }
     }
 
     pub(crate) fn content_type(self) -> &'static str {
@@ -27,13 +31,21 @@ impl Format {
 
 /// Replaces each placeholder with what `lookup` returns for its name. It makes a single pass, so a
 /// value that looks like a placeholder is left as it is.
-pub(crate) fn render(template: &str, format: Format, lookup: impl Fn(&str) -> Option<String>) -> Result<String> {
+pub(crate) fn render(
+    template: &str,
+    format: Format,
+    lookup: impl Fn(&str) -> Option<String>,
+) -> Result<String> {
     let mut body = String::new();
     let mut remaining = template;
     while let Some((literal, placeholder)) = remaining.split_once("{{") {
-        let (name, rest) = placeholder.split_once("}}").or_reject("the template has a {{ with no }}")?;
+        let (name, rest) = placeholder
+            .split_once("}}")
+            .or_reject("the template has a {{ with no }}")?;
         let name = name.trim();
-        let Some(value) = lookup(name) else { return reject(unknown_field_reason(name)) };
+        let Some(value) = lookup(name) else {
+            return reject(unknown_field_reason(name));
+        };
         body.push_str(literal);
         let escaped = match format {
             Format::Form => form_urlencoded::byte_serialize(value.as_bytes()).collect(),

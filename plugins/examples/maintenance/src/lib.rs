@@ -20,7 +20,10 @@ fn on_cycled(cycled: Cycled, cx: &mut Context) -> Result {
     let cycles = cx.update("cycles", |cycles: &mut u64| *cycles += cycled.cycles)?;
     let interval = cx.setting("interval")?.unwrap_or(10_000);
     if cycles >= interval {
-        cx.warning("service-due", format!("{cycles} cycles since the last service"));
+        cx.warning(
+            "service-due",
+            format!("{cycles} cycles since the last service"),
+        );
     }
     Ok(())
 }
@@ -36,11 +39,15 @@ handlers! { CYCLED => on_cycled, SERVICED => on_serviced }
 #[test]
 fn a_service_falls_due_and_starts_the_count_again() {
     let mut host = test::Host::new(plugin()).setting("interval", 100);
-    let run = host.send(CYCLED, "press-17", json!({ "cycles": 99 })).done();
+    let run = host
+        .send(CYCLED, "press-17", json!({ "cycles": 99 }))
+        .done();
     assert!(!run.is_open("service-due"));
     let run = host.send(CYCLED, "press-17", json!({ "cycles": 1 }));
     assert!(run.is_open("service-due"));
-    let run = host.send(SERVICED, "press-17", json!({ "by": "night shift" })).done();
+    let run = host
+        .send(SERVICED, "press-17", json!({ "by": "night shift" }))
+        .done();
     assert!(!run.is_open("service-due"));
     let run = host.send(CYCLED, "press-17", json!({ "cycles": 5 }));
     assert_eq!(run.state("cycles"), Some(5));

@@ -21,7 +21,11 @@ fn on_evicted(profile: Profile, cx: &mut Context) -> Result {
 }
 
 fn on_welcome(Profile { name, email }: Profile, cx: &mut Context) -> Result {
-    cx.mail(&Mail { to: vec![email], subject: format!("Welcome, {name}"), text: "Your account is ready.".to_owned() })?;
+    cx.mail(&Mail {
+        to: vec![email],
+        subject: format!("Welcome, {name}"),
+        text: "Your account is ready.".to_owned(),
+    })?;
     cx.set("welcomed", &true)
 }
 
@@ -30,7 +34,11 @@ handlers! { EVICTED => on_evicted, Timer("welcome") => on_welcome }
 #[test]
 fn a_user_is_welcomed_once_at_their_latest_address() {
     let mut host = test::Host::new(plugin());
-    let changes = [("typo@office.example", 1), ("user@office.example", 60), ("later@office.example", 60)];
+    let changes = [
+        ("typo@office.example", 1),
+        ("user@office.example", 60),
+        ("later@office.example", 60),
+    ];
     let mut sent = Vec::new();
     for (email, wait_minutes) in changes {
         let profile = json!({ "name": "user 7", "email": email });

@@ -23,7 +23,12 @@ struct Payment {
 }
 
 fn on_created(order: Order, cx: &mut Context) -> Result {
-    let Order { order_id, sku, quantity, price } = &order;
+    let Order {
+        order_id,
+        sku,
+        quantity,
+        price,
+    } = &order;
     let shop = cx.sql("shop");
 
     let insert = "INSERT INTO orders VALUES (?, ?, ?, ? * ?, 'new')";
@@ -82,7 +87,10 @@ mod tests {
     fn an_unpaid_order_is_closed_and_a_paid_one_never_is() {
         let mut host = shop(true);
         let created = place_order(&mut host);
-        assert_eq!(created.statements()[0].params[3], sql::Value::Decimal("0.10".into()));
+        assert_eq!(
+            created.statements()[0].params[3],
+            sql::Value::Decimal("0.10".into())
+        );
         let timers = host.advance(Duration::from_hours(1));
         assert_eq!(timers[0].emits()[0].id, CLOSED);
 

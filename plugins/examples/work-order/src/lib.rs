@@ -36,7 +36,10 @@ impl Progress {
 fn on_released(order: Released, cx: &mut Context) -> Result {
     // An order that is released again has been amended, and keeps the pieces already made.
     let previous: Option<Progress> = cx.get("progress")?;
-    let progress = Progress { quantity: order.quantity, made: previous.map_or(0, |previous| previous.made) };
+    let progress = Progress {
+        quantity: order.quantity,
+        made: previous.map_or(0, |previous| previous.made),
+    };
     cx.set_timer("due", Duration::from_mins(order.due_in_minutes.into()), &())?;
     if progress.is_complete() {
         complete(&progress, cx);
@@ -45,7 +48,9 @@ fn on_released(order: Released, cx: &mut Context) -> Result {
 }
 
 fn on_pieces_made(pieces: PiecesMade, cx: &mut Context) -> Result {
-    let mut progress: Progress = cx.get("progress")?.or_reject("the order has not been released")?;
+    let mut progress: Progress = cx
+        .get("progress")?
+        .or_reject("the order has not been released")?;
 
     // The machine's wear is counted under the machine's key, so it takes an event of its own.
     let cycled = json!({ "cycles": pieces.good + pieces.scrap });
@@ -69,7 +74,10 @@ fn complete(progress: &Progress, cx: &mut Context) {
 
 fn on_due((): (), cx: &mut Context) -> Result {
     let Progress { quantity, made } = cx.get("progress")?.or_reject("the order has no progress")?;
-    cx.warning("late", format!("due now, with {made} of {quantity} pieces made"));
+    cx.warning(
+        "late",
+        format!("due now, with {made} of {quantity} pieces made"),
+    );
     Ok(())
 }
 
@@ -112,7 +120,10 @@ mod tests {
         let mut host = released();
         make(&mut host, "wo-1", 60).done();
         let timers = host.advance(Duration::from_hours(1));
-        assert_eq!(timers[0].alerts()[0].text, "due now, with 60 of 100 pieces made");
+        assert_eq!(
+            timers[0].alerts()[0].text,
+            "due now, with 60 of 100 pieces made"
+        );
         let run = make(&mut host, "wo-1", 39);
         assert!(run.is_open("late"));
         let run = make(&mut host, "wo-1", 1);

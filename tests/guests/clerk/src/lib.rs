@@ -64,18 +64,25 @@ fn perform(script: Script, cx: &mut Context) -> Result {
             Act::Sql(database, statement, params) => {
                 let params: Vec<sql::Value> = params.into_iter().map(Into::into).collect();
                 // As text, so that the test sees every digit.
-                let rows = cx.sql(&database).query::<Box<RawValue>>(&statement, params)?;
+                let rows = cx
+                    .sql(&database)
+                    .query::<Box<RawValue>>(&statement, params)?;
                 cx.set("answer", &serde_json::to_string(&rows)?)?;
             }
             Act::Careless(database, statement) => drop(cx.sql(&database).execute(&statement, ())),
             Act::Redis(words) => {
                 let reply = cx.redis("cache", words)?;
-                cx.set("answer", &reply.text().unwrap_or_else(|| format!("{reply:?}")))?;
+                cx.set(
+                    "answer",
+                    &reply.text().unwrap_or_else(|| format!("{reply:?}")),
+                )?;
             }
             Act::Get(url) => drop(cx.http(http::Request::get(url))?),
             Act::Emit => cx.emit(EventId::new(1, 2), &json!({ "do": [] }))?,
             Act::SetLarge(bytes) => cx.set("large", &"x".repeat(bytes))?,
-            Act::Allocate(mib) => allocated.push(std::hint::black_box(Vec::with_capacity(mib << 20))),
+            Act::Allocate(mib) => {
+                allocated.push(std::hint::black_box(Vec::with_capacity(mib << 20)))
+            }
             Act::Retry => retry("not now")?,
             Act::Panic => panic!("the ledger is gone"),
         }

@@ -22,10 +22,22 @@ struct Tally {
 }
 
 fn count(data: Option<Data>, cx: &mut Context) -> Result {
-    let (Data { n, emit, call, stateless }, retried) = (data.unwrap_or_default(), cx.attempt() > 1);
+    let (
+        Data {
+            n,
+            emit,
+            call,
+            stateless,
+        },
+        retried,
+    ) = (data.unwrap_or_default(), cx.attempt() > 1);
     if let Some(id) = emit {
         let data = String::from_utf8(cx.raw_data().to_vec())?;
-        cx.send(Outgoing { data, key: cx.key().map(Into::into), ..Outgoing::new(EventId(id), &())? });
+        cx.send(Outgoing {
+            data,
+            key: cx.key().map(Into::into),
+            ..Outgoing::new(EventId(id), &())?
+        });
     }
     if let Some(url) = call {
         cx.http(http::Request::get(url))?.success()?;
@@ -43,7 +55,12 @@ fn count(data: Option<Data>, cx: &mut Context) -> Result {
 }
 
 fn modules() -> Vec<Module> {
-    setting("modules").expect("a list of numbers").unwrap_or(vec![1]).into_iter().map(Module).collect()
+    setting("modules")
+        .expect("a list of numbers")
+        .unwrap_or(vec![1])
+        .into_iter()
+        .map(Module)
+        .collect()
 }
 
 handlers! { modules() => count }

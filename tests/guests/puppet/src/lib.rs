@@ -84,7 +84,9 @@ enum Act {
 fn perform(data: Value, cx: &mut Context) -> Result {
     let acts = match cx.setting::<Vec<Act>>("do")? {
         Some(acts) => acts,
-        None => Option::deserialize(&data["do"]).or_reject("bad script")?.unwrap_or_default(),
+        None => Option::deserialize(&data["do"])
+            .or_reject("bad script")?
+            .unwrap_or_default(),
     };
     acts.into_iter().try_for_each(|act| act.perform(&data, cx))
 }
@@ -93,19 +95,35 @@ impl Act {
     fn perform(self, data: &Value, cx: &mut Context) -> Result {
         let uid = cx.uid().to_owned();
         match self {
-            Self::Note => drop(cx.update("seen", |seen: &mut Vec<Value>| seen.push(data["n"].clone()))?),
+            Self::Note => {
+                drop(cx.update("seen", |seen: &mut Vec<Value>| seen.push(data["n"].clone()))?)
+            }
             Self::Witness => {
                 let place = cx.update("calls", |calls: &mut u64| *calls += 1)?;
-                let times = cx.get::<Value>(&uid)?.map_or(0, |seen| seen["times"].as_u64().unwrap_or_default()) + 1;
-                cx.set(&uid, &json!({ "times": times, "place": place, "attempt": cx.attempt() }))?;
+                let times = cx
+                    .get::<Value>(&uid)?
+                    .map_or(0, |seen| seen["times"].as_u64().unwrap_or_default())
+                    + 1;
+                cx.set(
+                    &uid,
+                    &json!({ "times": times, "place": place, "attempt": cx.attempt() }),
+                )?;
             }
             Self::Mirror => {
-                let meta = ["replay", "corrects", "timer", "shift"].map(|name| (name.to_owned(), json!(cx.meta(name))));
-                let (meta, data) = (Value::from_iter(meta), String::from_utf8_lossy(cx.raw_data()));
+                let meta = ["replay", "corrects", "timer", "shift"]
+                    .map(|name| (name.to_owned(), json!(cx.meta(name))));
+                let (meta, data) = (
+                    Value::from_iter(meta),
+                    String::from_utf8_lossy(cx.raw_data()),
+                );
                 let event = json!({ "data": data, "meta": meta, "attempt": cx.attempt(), "time_ms": cx.time_ms(), "now_ms": cx.now_ms() });
                 cx.set(&uid, &event)?;
             }
-            Self::Keep => drop(cx.update(&cx.event_id().to_string(), |kept: &mut Vec<Value>| kept.push(data.clone()))?),
+            Self::Keep => drop(
+                cx.update(&cx.event_id().to_string(), |kept: &mut Vec<Value>| {
+                    kept.push(data.clone())
+                })?,
+            ),
             Self::Set(name, value) => cx.set(&name, &value)?,
             Self::SetBytes(name, bytes) => andon_sdk::wit::andon::plugin::state::set(&name, &bytes),
             Self::Delete(name) => cx.delete(&name),
@@ -115,23 +133,42 @@ impl Act {
                 cx.set("calls", &(CALLS.fetch_add(1, Relaxed) + 1))?;
             }
 
-            Self::Emit { id, data, delay_ms, meta } => {
-                let event = Outgoing::new(EventId(id), &data)?.after(Duration::from_millis(delay_ms));
-                cx.send(Outgoing { key: cx.key().map(str::to_owned), meta, ..event });
+            Self::Emit {
+                id,
+                data,
+                delay_ms,
+                meta,
+            } => {
+                let event =
+                    Outgoing::new(EventId(id), &data)?.after(Duration::from_millis(delay_ms));
+                cx.send(Outgoing {
+                    key: cx.key().map(str::to_owned),
+                    meta,
+                    ..event
+                });
             }
-            Self::Report(id) => cx.emit(EventId(id), &json!({ "of": uid, "attempt": cx.attempt(), "n": data["n"] }))?,
+            Self::Report(id) => cx.emit(
+                EventId(id),
+                &json!({ "of": uid, "attempt": cx.attempt(), "n": data["n"] }),
+            )?,
             Self::Echo => cx.emit(cx.event_id(), data)?,
-            Self::Timer { name, delay_ms, data } => cx.set_timer(&name, Duration::from_millis(delay_ms), &data)?,
+            Self::Timer {
+                name,
+                delay_ms,
+                data,
+            } => cx.set_timer(&name, Duration::from_millis(delay_ms), &data)?,
             Self::Timers { count, delay_ms } => {
-                (0..count)
-                    .try_for_each(|name| cx.set_timer(&name.to_string(), Duration::from_millis(delay_ms), &()))?;
+                (0..count).try_for_each(|name| {
+                    cx.set_timer(&name.to_string(), Duration::from_millis(delay_ms), &())
+                })?;
             }
             Self::Cancel(name) => cx.cancel_timer(&name),
             Self::Alarm(name) => cx.alarm(&name, &data["text"]),
             Self::Warning(name) => cx.warning(&name, &data["text"]),
-            Self::Raise { name, text, to } => {
-                cx.raise(Alert { to, ..Alert::new(Level::Alarm, &name, text).data(json!({ "n": data["n"] })) })
-            }
+            Self::Raise { name, text, to } => cx.raise(Alert {
+                to,
+                ..Alert::new(Level::Alarm, &name, text).data(json!({ "n": data["n"] }))
+            }),
             Self::Notice(name) => cx.notice(&name, &data["text"]),
             Self::Clear(name) => cx.clear(&name),
             Self::IsOpen(name) => cx.set("open", &cx.is_open(&name))?,
@@ -159,7 +196,9 @@ impl Act {
                 leak(1 << 20);
             },
             Self::Leak(bytes) => leak(bytes),
-            Self::Sleep(ms) => wasip2::clocks::monotonic_clock::subscribe_duration(ms * 1_000_000).block(),
+            Self::Sleep(ms) => {
+                wasip2::clocks::monotonic_clock::subscribe_duration(ms * 1_000_000).block()
+            }
             Self::HugeError => return Err(andon_sdk::Error::Retry("x".repeat(100_000_000))),
             Self::EmitForever => loop {
                 cx.emit(EventId::new(9, 9), &"more")?;
@@ -171,9 +210,13 @@ impl Act {
             Self::Snoop => {
                 use wasip2::{cli, filesystem, sockets};
                 cli::stdout::get_stdout().blocking_write_and_flush(b"hello from stdout\n")?;
-                let socket = sockets::tcp_create_socket::create_tcp_socket(sockets::network::IpAddressFamily::Ipv4);
-                let (variables, folders) =
-                    (cli::environment::get_environment(), filesystem::preopens::get_directories());
+                let socket = sockets::tcp_create_socket::create_tcp_socket(
+                    sockets::network::IpAddressFamily::Ipv4,
+                );
+                let (variables, folders) = (
+                    cli::environment::get_environment(),
+                    filesystem::preopens::get_directories(),
+                );
                 cx.set(
                     "reach",
                     &json!({ "variables": variables.len(), "folders": folders.len(), "socket": socket.is_ok() }),
@@ -190,11 +233,20 @@ fn leak(bytes: usize) {
 }
 
 fn descend(depth: u64) -> u64 {
-    if black_box(depth) == u64::MAX { 0 } else { black_box(descend(depth + 1)) + 1 }
+    if black_box(depth) == u64::MAX {
+        0
+    } else {
+        black_box(descend(depth + 1)) + 1
+    }
 }
 
 fn modules() -> Vec<Module> {
-    setting("modules").expect("a list of numbers").unwrap_or(vec![1]).into_iter().map(Module).collect()
+    setting("modules")
+        .expect("a list of numbers")
+        .unwrap_or(vec![1])
+        .into_iter()
+        .map(Module)
+        .collect()
 }
 
 handlers! { modules() => perform, [Timer("a"), Timer("b")] => perform }

@@ -5,7 +5,9 @@
 
 wit_bindgen::generate!({ path: "../../released/format-1/plugin.wit" });
 
-use andon::plugin::{alerts, bus, host, http, mail, redis, sql, state, timers, types::Subscription};
+use andon::plugin::{
+    alerts, bus, host, http, mail, redis, sql, state, timers, types::Subscription,
+};
 use exports::andon::plugin::handler::{Event, Failure, Guest, Manifest};
 
 const SYSTEM: u32 = 0xFFFF_0001;
@@ -54,8 +56,18 @@ fn perform(step: &str, event: &Event) -> Result<(), Failure> {
         ["note-time"] => note(&host::now_ms().to_string()),
         ["note-event"] => {
             let key = event.key.as_deref().unwrap_or_default();
-            let Event { event_id, uid, tenant, time_ms, attempt, .. } = event;
-            note(&format!("{event_id} {uid} {tenant} {key} {time_ms} {attempt} {}", meta(event, "shift")));
+            let Event {
+                event_id,
+                uid,
+                tenant,
+                time_ms,
+                attempt,
+                ..
+            } = event;
+            note(&format!(
+                "{event_id} {uid} {tenant} {key} {time_ms} {attempt} {}",
+                meta(event, "shift")
+            ));
         }
         ["timer", name, delay_ms, then @ ..] => timers::set(name, number(delay_ms)?, &script(then)),
         ["cancel", name] => timers::cancel(name),
@@ -70,7 +82,11 @@ fn perform(step: &str, event: &Event) -> Result<(), Failure> {
         ["warning", name] => raise(name, alerts::Level::Warning),
         ["alarm", name] => raise(name, alerts::Level::Alarm),
         ["clear", name] => alerts::clear(name, Some("ann")),
-        ["is-open", name] => note(if alerts::is_open(name) { "open" } else { "closed" }),
+        ["is-open", name] => note(if alerts::is_open(name) {
+            "open"
+        } else {
+            "closed"
+        }),
         ["insert", n] => {
             let params = [sql::Value::Integer(number(n)? as i64)];
             let inserted = sql::run("db", "INSERT INTO parts VALUES (?)", &params);
@@ -81,11 +97,23 @@ fn perform(step: &str, event: &Event) -> Result<(), Failure> {
         ["trespass"] => trespass(),
         ["chores"] => {
             host::log(host::Level::Info, "doing the chores");
-            note(if host::random() == host::random() { "fixed" } else { "random" });
-            note(if host::pace("chores", 60_000) < host::pace("chores", 60_000) { "paced" } else { "unpaced" });
+            note(if host::random() == host::random() {
+                "fixed"
+            } else {
+                "random"
+            });
+            note(
+                if host::pace("chores", 60_000) < host::pace("chores", 60_000) {
+                    "paced"
+                } else {
+                    "unpaced"
+                },
+            );
         }
         ["retry-once"] if event.attempt == 1 => return Err(Failure::Retry("not yet".to_owned())),
-        ["reject-until-replayed"] if meta(event, "replay").is_empty() => return Err(Failure::Reject("no".to_owned())),
+        ["reject-until-replayed"] if meta(event, "replay").is_empty() => {
+            return Err(Failure::Reject("no".to_owned()));
+        }
         ["defer"] => return Err(Failure::Defer(HOUR_MS)),
         ["trap"] => std::process::abort(),
         _ => {}
@@ -127,18 +155,29 @@ fn get(url: &str) -> Result<(), Failure> {
         body: Vec::new(),
         timeout_ms: None,
     };
-    let response = http::send(&request).map_err(|_| Failure::Retry("the request failed".to_owned()))?;
-    note(&format!("{}-{}", response.status, String::from_utf8_lossy(&response.body)));
+    let response =
+        http::send(&request).map_err(|_| Failure::Retry("the request failed".to_owned()))?;
+    note(&format!(
+        "{}-{}",
+        response.status,
+        String::from_utf8_lossy(&response.body)
+    ));
     Ok(())
 }
 
 /// Asks for what it has not been granted, and notes each denial.
 fn trespass() {
-    let message = mail::Message { to: vec!["ann@example.com".to_owned()], subject: String::new(), text: String::new() };
+    let message = mail::Message {
+        to: vec!["ann@example.com".to_owned()],
+        subject: String::new(),
+        text: String::new(),
+    };
     if let Err(mail::Error::Denied(_)) = mail::send(&message) {
         note("no-mail");
     }
-    if let Err(redis::Error::Denied(_)) = redis::command("cache", &[b"GET".to_vec(), b"key".to_vec()]) {
+    if let Err(redis::Error::Denied(_)) =
+        redis::command("cache", &[b"GET".to_vec(), b"key".to_vec()])
+    {
         note("no-redis");
     }
 }
@@ -148,9 +187,14 @@ fn script(words: &[&str]) -> Vec<u8> {
 }
 
 fn number(word: &str) -> Result<u64, Failure> {
-    word.parse().map_err(|_| Failure::Reject("not a number".to_owned()))
+    word.parse()
+        .map_err(|_| Failure::Reject("not a number".to_owned()))
 }
 
 fn meta<'a>(event: &'a Event, name: &str) -> &'a str {
-    event.meta.iter().find(|(have, _)| have == name).map_or("", |(_, value)| value)
+    event
+        .meta
+        .iter()
+        .find(|(have, _)| have == name)
+        .map_or("", |(_, value)| value)
 }
