@@ -1,0 +1,82 @@
+//! The totals that every commit keeps up to date, so that no report has to count rows.
+
+use std::collections::BTreeMap;
+
+use crate::Cause;
+use crate::event::Name;
+
+const DEAD: &str = "dead:";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Count {
+    Done,
+    Waiting,
+    Dead(Cause),
+    Scheduled,
+    Outbox,
+    Duplicates,
+    /// Events that came without a uid.
+    Anonymous,
+    /// Changes that an operator has made to the keys that a plugin's dead letters hold.
+    Edits,
+}
+
+impl Count {
+    /// As it is stored.
+    pub fn name(self) -> Name {
+        match self {
+            Self::Done => "done".into(),
+            Self::Waiting => "waiting".into(),
+            Self::Dead(cause) => compact_str::format_compact!("{DEAD}{cause}"),
+            Self::Scheduled => "scheduled".into(),
+            Self::Outbox => "outbox".into(),
+            Self::Duplicates => "duplicates".into(),
+            Self::Anonymous => "anonymous".into(),
+            Self::Edits => "edits".into(),
+        }
+    }
+}
+
+/// All totals as of one commit, by plugin and name. An empty plugin stands for the whole service.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Counts(pub BTreeMap<(Name, Name), i64>);
+
+impl Counts {
+    pub fn of(&self, plugin: &str, count: Count) -> i64 {
+        self.0
+            .get(&(plugin.into(), count.name()))
+            .copied()
+            .unwrap_or_default()
+    }
+
+    pub fn total(&self, count: Count) -> i64 {
+        let wanted = count.name();
+        self.0
+            .iter()
+            .filter(|((_, name), _)| *name == wanted)
+            .map(|(_, n)| n)
+            .sum()
+    }
+
+    /// The plugins for which this count is above zero.
+    pub fn plugins_with(&self, count: Count) -> impl Iterator<Item = &Name> {
+        let wanted = count.name();
+        self.0
+            .iter()
+            .filter(move |((_, name), n)| *name == wanted && **n > 0)
+            .map(|((plugin, _), _)| plugin)
+    }
+
+    pub fn dead(&self, plugin: &str) -> i64 {
+        let own = self.0.range((plugin.into(), DEAD.into())..);
+        own.take_while(|((of, name), _)| of == plugin && name.starts_with(DEAD))
+            .map(|(_, n)| n)
+            .sum()
+    }
+
+    /// Each plugin and cause that has dead letters, and how many.
+    pub fn dead_groups(&self) -> impl Iterator<Item = (&Name, &str, i64)> {
+        let groups = self.0.iter().filter(|(_, n)| **n > 0);
+        groups.filter_map(|((plugin, name), n)| Some((plugin, name.strip_prefix(DEAD)?, *n)))
+    }
+}
