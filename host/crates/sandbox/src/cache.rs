@@ -1,4 +1,5 @@
-//! Keeps compiled code between runs. It is only a cache: whatever goes wrong, the plugin is compiled again.
+//! Keeps compiled code between runs. It is only a cache: whatever goes wrong, the plugin is
+//! compiled again.
 
 use std::{
     collections::HashSet,
@@ -50,7 +51,8 @@ impl Cache {
         };
         if let Err(error) = write() {
             tracing::warn!(
-                "cannot cache version {version}: {error:#}; it will be compiled again at the next start"
+                "cannot cache version {version}: {error:#}; \
+                 it will be compiled again at the next start"
             );
         }
     }

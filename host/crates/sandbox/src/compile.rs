@@ -36,7 +36,8 @@ const PROVIDED: [&str; 7] = [
     "wasi:sockets/",
 ];
 
-/// Compiling takes much memory, so only this many small files, and this many large, compile at once.
+/// Compiling takes much memory, so only this many small files, and this many large, compile at
+/// once.
 const COMPILES_AT_ONCE: usize = 2;
 /// How far the priority of a large file's compile is lowered.
 const LARGE_FILE_NICENESS: i32 = 10;
@@ -94,7 +95,8 @@ impl Compiler {
     /// Each compile has threads of its own.
     fn compile_blocking(&self, wasm: &[u8], version: Version) -> Result<Code> {
         let load = |code: &[u8]| {
-            // SAFETY: these bytes were compiled just now, or by `Cache`'s checksum are those that were.
+            // SAFETY: these bytes were compiled just now, or by `Cache`'s checksum are those that
+            // were.
             unsafe { Component::deserialize(&self.engine, code) }
         };
         if let Some(component) = self
@@ -142,11 +144,13 @@ impl Compiler {
             .find_map(|(name, _)| name.strip_prefix(HANDLER))
         {
             None => bail!(
-                "it does not export andon:plugin/handler; in Rust, `handlers!` adds that export; in Python and JavaScript, `andon build` does"
+                "it does not export andon:plugin/handler; in Rust, `handlers!` adds that export; \
+                 in Python and JavaScript, `andon build` does"
             ),
             Some(built) => ensure!(
                 built.starts_with(CONTRACT),
-                "it was built for version {built} of plugin.wit, and this Andon has {CONTRACT}x: build it again"
+                "it was built for version {built} of plugin.wit, and this Andon has {CONTRACT}x: \
+                 build it again"
             ),
         }
         let linked = self
@@ -166,7 +170,8 @@ impl Compiler {
             .find(|name| !is_provided(name));
         match missing {
             Some(name) if name.starts_with("wasi:http/") => anyhow!(
-                "it imports {name}, which Andon does not provide: use the context's `http`, and with jco, --disable http fetch-event"
+                "it imports {name}, which Andon does not provide: \
+                 use the context's `http`, and with jco, --disable http fetch-event"
             ),
             Some(name) => anyhow!("it imports {name}, which Andon does not provide"),
             None => anyhow!("it does not match this Andon's plugin.wit: {error:#}"),
@@ -188,13 +193,18 @@ fn as_component<'a>(engine: &Engine, wasm: &'a [u8]) -> Result<Cow<'a, [u8]>> {
         .and_then(|mut encoder| encoder.encode());
     wrapped.map(Cow::Owned).map_err(|error| {
         let chain = format!("{error:#}");
-        let import = chain.split_once("failed to resolve import `").and_then(|(_, rest)| rest.split_once('`'));
+        let import = chain
+            .split_once("failed to resolve import `")
+            .and_then(|(_, rest)| rest.split_once('`'));
         match import {
             Some((name, _)) if name.contains("wbindgen") => anyhow!(
-                "it imports {name}: a dependency pulled in wasm-bindgen, which needs a browser; turn off its `js` or `wasm-bindgen` feature"
+                "it imports {name}: a dependency pulled in wasm-bindgen, which needs a browser; \
+                 turn off its `js` or `wasm-bindgen` feature"
             ),
             Some((name, _)) if name.starts_with("wasi_snapshot") => {
-                anyhow!("it was built for WASI 0.1; build for wasm32-unknown-unknown or wasm32-wasip2")
+                anyhow!(
+                    "it was built for WASI 0.1; build for wasm32-unknown-unknown or wasm32-wasip2"
+                )
             }
             Some((name, _)) => anyhow!("it imports {name}, which Andon does not provide"),
             None => unreadable(error),
@@ -206,7 +216,8 @@ fn unreadable(error: Error) -> Error {
     anyhow!("it is not whole, valid WebAssembly: {}", error.root_cause())
 }
 
-/// Lets the host's own threads go first. Linux keeps a priority for each thread; elsewhere this does nothing.
+/// Lets the host's own threads go first. Linux keeps a priority for each thread; elsewhere this
+/// does nothing.
 pub fn lower_thread_priority(by: i32) {
     #[cfg(target_os = "linux")]
     let _ = rustix::process::nice(by);

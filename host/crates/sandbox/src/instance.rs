@@ -108,8 +108,8 @@ impl Instance {
         })
     }
 
-    /// Calls the guest with the event, and `data` in place of the event's own. The transactions that
-    /// it leaves open must then be ended: see [`Self::take_transactions`].
+    /// Calls the guest with the event, and `data` in place of the event's own. The transactions
+    /// that it leaves open must then be ended: see [`Self::take_transactions`].
     pub(crate) async fn handle(
         &mut self,
         event: &Arc<Event>,

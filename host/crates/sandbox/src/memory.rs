@@ -3,8 +3,9 @@
 //! A plugin may fill half the budget. Past that its calls wait, and go on one at a time, each up to
 //! the instance's own limit. So no plugin takes it all.
 //!
-//! The call that goes on may then wait for a SQL connection, and the calls that hold those may need memory. So calls
-//! take turns only with those that hold as many connections as they do, and waiting never ends in deadlock.
+//! The call that goes on may then wait for a SQL connection, and the calls that hold those may need
+//! memory. So calls take turns only with those that hold as many connections as they do, and
+//! waiting never ends in deadlock.
 
 use std::sync::{
     Arc,
@@ -39,7 +40,8 @@ impl Budget {
 pub(crate) struct Account {
     budget: Arc<Budget>,
     used_bytes: AtomicUsize,
-    /// The right to go past the plugin's share: one for each number of SQL connections that a call may hold.
+    /// The right to go past the plugin's share: one for each number of SQL connections that a call
+    /// may hold.
     overdrafts: parking_lot::Mutex<Vec<Arc<Mutex<()>>>>,
 }
 

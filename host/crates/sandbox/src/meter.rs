@@ -1,6 +1,7 @@
 //! Holds a call to its time limit.
 //!
-//! A call is charged for the CPU it uses and for waiting on its own requests, never for waiting for the thread or for a shared resource.
+//! A call is charged for the CPU it uses and for waiting on its own requests, never for waiting for
+//! the thread or for a shared resource.
 
 use std::{
     cell::Cell,

@@ -17,7 +17,8 @@ const DEMOTED: [&str; 2] = ["READONLY", "MASTERDOWN"];
 pub(crate) struct RedisConnection {
     client: Client,
     config: ConnectionManagerConfig,
-    /// The manager reconnects by itself only when its socket breaks, so after a failover it is replaced.
+    /// The manager reconnects by itself only when its socket breaks, so after a failover it is
+    /// replaced.
     manager: Mutex<Arc<ConnectionManager>>,
 }
 

@@ -90,10 +90,10 @@ impl Transactions {
             Commit::Failed { database, fault } => {
                 Ok(failed(&format!("{database} did not commit"), &fault))
             }
-            // A commit can lose its connection every time, as to a proxy that takes no large packet.
-            // If that were always free, the event would hold up its key for ever. So from the second
-            // time on it spends an attempt, provided that the database is there to say that it has
-            // no record.
+            // A commit can lose its connection every time, as to a proxy that takes no large
+            // packet. If that were always free, the event would hold up its key for ever. So from
+            // the second time on it spends an attempt, provided that the database is there to say
+            // that it has no record.
             Commit::InDoubt { database, fault } if plan.is_in_doubt => {
                 let verdict = failed(
                     &format!("the connection to {database} was lost in the commit"),

@@ -99,7 +99,8 @@ impl TryFrom<String> for Origin {
             .ok()
             .filter(|url| matches!(url.scheme(), "http" | "https"));
         let url = url.context("allow_http takes origins such as \"https://search.example.com\"")?;
-        // In a URL with a login, what looks like the origin may be the user and the start of the password.
+        // In a URL with a login, what looks like the origin may be the user and the start of the
+        // password.
         ensure!(
             !text.contains('@'),
             "allow_http grants whole origins, with no user or password"

@@ -122,8 +122,8 @@ fn allow(config: &PluginConfig, url: &Url) -> Result<(), Denied> {
         .ok_or_else(|| Denied(url.origin().ascii_serialization()))
 }
 
-/// Whether the request would be sent on as it is. If it became a GET, its body would be dropped, and the 200 of a
-/// login page would pass for success.
+/// Whether the request would be sent on as it is. If it became a GET, its body would be dropped,
+/// and the 200 of a login page would pass for success.
 fn keeps_method(method: &Method, status: StatusCode) -> bool {
     match status {
         StatusCode::MOVED_PERMANENTLY | StatusCode::FOUND => method != Method::POST,

@@ -62,7 +62,8 @@ async fn send(
     })
 }
 
-/// Leaves out the server's own words where they may repeat the `AUTH` command, which holds the password.
+/// Leaves out the server's own words where they may repeat the `AUTH` command, which holds the
+/// password.
 fn describe(error: &smtp::Error) -> String {
     match error.status().map(u16::from) {
         Some(code @ 500..=504) => format!("the mail server did not accept a command ({code})"),

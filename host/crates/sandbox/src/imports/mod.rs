@@ -113,7 +113,8 @@ impl Guest {
             .ok_or_else(|| Stop::Host("a guest ran outside a call".to_owned()))
     }
 
-    /// Adds the call's trace context to the headers of a request or the meta of an emit, unless they have one.
+    /// Adds the call's trace context to the headers of a request or the meta of an emit, unless
+    /// they have one.
     fn pass_trace(&self, to: &mut Vec<(String, String)>) {
         if let (Some(trace), Some(event)) = (self.trace, &self.event)
             && !to
@@ -162,7 +163,8 @@ impl Guest {
         Ok(())
     }
 
-    /// Accepts the data of a new event, and charges the call for it and for `other_bytes` beside it.
+    /// Accepts the data of a new event, and charges the call for it and for `other_bytes` beside
+    /// it.
     fn accept_data(
         &mut self,
         what: &str,

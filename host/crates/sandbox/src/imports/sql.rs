@@ -23,14 +23,12 @@ impl wit::Host for Guest {
                 "an earlier statement failed: {fault}"
             ))));
         }
-        let place = transactions
-            .open
-            .iter()
-            .position(|(open, _)| open == name)
-            .unwrap_or(transactions.open.len());
-        if place == transactions.open.len() {
-            // Waiting for a slot is free, but not while holding another: two calls could wait for each other.
-            let transaction = if place == 0 {
+        let found = transactions.open.iter().position(|(open, _)| open == name);
+        let index = found.unwrap_or(transactions.open.len());
+        if found.is_none() {
+            // Waiting for a connection is not charged, unless the call holds another. Two such
+            // calls could wait for each other, and only their time limits would end that.
+            let transaction = if transactions.open.is_empty() {
                 self.meter.wait_uncharged(pool.begin()).await
             } else {
                 pool.begin().await
@@ -38,37 +36,33 @@ impl wit::Host for Guest {
             transactions.open.push((name.clone(), transaction));
             self.memory.connections_held = transactions.open.len();
         }
+
         let params: Vec<_> = params.into_iter().map(Value::from).collect();
-        Ok(
-            match transactions.open[place].1.run(&statement, &params).await {
-                Ok(Rows {
-                    columns,
-                    rows,
-                    affected,
-                    ..
-                }) => {
-                    let rows = rows
-                        .into_iter()
-                        .map(|row| row.into_iter().map(Into::into).collect())
-                        .collect();
-                    Ok(wit::Rows {
-                        columns,
-                        rows,
-                        affected,
-                    })
-                }
-                Err(fault) => {
-                    let reason = format!("{name}: {fault}");
-                    let error = if fault.may_pass() {
-                        Error::Failed(reason)
-                    } else {
-                        Error::Refused(reason)
-                    };
-                    transactions.fault = Some(fault);
-                    Err(error)
-                }
-            },
-        )
+        let (_, transaction) = &mut transactions.open[index];
+        match transaction.run(&statement, &params).await {
+            Ok(rows) => Ok(Ok(rows.into())),
+            Err(fault) => {
+                let reason = format!("{name}: {fault}");
+                let error = if fault.may_pass() {
+                    Error::Failed(reason)
+                } else {
+                    Error::Refused(reason)
+                };
+                transactions.fault = Some(fault);
+                Ok(Err(error))
+            }
+        }
+    }
+}
+
+impl From<Rows> for wit::Rows {
+    fn from(result: Rows) -> Self {
+        let convert_row = |row: Vec<Value>| row.into_iter().map(Into::into).collect();
+        Self {
+            columns: result.columns,
+            rows: result.rows.into_iter().map(convert_row).collect(),
+            affected: result.affected,
+        }
     }
 }
 

@@ -1,7 +1,7 @@
 //! `timers`: reminders for this plugin, tenant and key.
 //!
-//! A timer's entry in the plugin's state holds the uid of the one event that may still run. So cancelling or replacing a
-//! timer also stops an event that is already waiting in the lane.
+//! A timer's entry in the plugin's state holds the uid of the one event that may still run. So
+//! cancelling or replacing a timer also stops an event that is already waiting in the lane.
 
 use std::sync::Arc;
 

@@ -1,4 +1,5 @@
-//! WASI 0.2: clocks, random numbers, and stdout and stderr into the log. No files, sockets or environment.
+//! WASI 0.2: clocks, random numbers, and stdout and stderr into the log. No files, sockets or
+//! environment.
 
 use std::sync::Arc;
 
