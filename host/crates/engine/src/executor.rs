@@ -51,6 +51,9 @@ pub trait Executor {
     fn drop_idle(&self) -> Option<Duration> {
         None
     }
+
+    /// Says that another version has taken over. Calls that are running go on, and no more begin.
+    fn retire(&self) {}
 }
 
 pub struct CallReport {

@@ -88,6 +88,10 @@ impl Executor for WasmExecutor {
     fn drop_idle(&self) -> Option<Duration> {
         self.pool.borrow_mut().sweep()
     }
+
+    fn retire(&self) {
+        self.pool.borrow_mut().close();
+    }
 }
 
 async fn call_guest(instance: &mut Instance, call: &Call) -> Result<Verdict> {

@@ -28,6 +28,7 @@ pub(crate) struct Pool {
     stale: ByTenant,
     idle_count: usize,
     swept_at: Instant,
+    is_closed: bool,
 }
 
 impl Pool {
@@ -40,6 +41,7 @@ impl Pool {
             stale: ByTenant::default(),
             idle_count: 0,
             swept_at: Instant::now(),
+            is_closed: false,
         }
     }
 
@@ -59,7 +61,7 @@ impl Pool {
 
     pub(crate) fn put(&mut self, instance: Box<Instance>) {
         // One that is not kept is dropped first, as that may free memory enough.
-        let kept = instance.is_reusable().then_some(instance);
+        let kept = (!self.is_closed && instance.is_reusable()).then_some(instance);
         // Others make way for the one just used, which is the likeliest to be needed next.
         while self.idle_count >= MAX_IDLE || (self.idle_count > 0 && self.grants.account.is_tight())
         {
@@ -72,6 +74,15 @@ impl Pool {
                 .push(instance);
             self.idle_count += 1;
         }
+    }
+
+    /// Frees the idle instances, and keeps none from now on, so that the next version has their
+    /// memory even while a call on this one goes on.
+    pub(crate) fn close(&mut self) {
+        self.is_closed = true;
+        self.recent.clear();
+        self.stale.clear();
+        self.idle_count = 0;
     }
 
     fn evict_one_tenant(&mut self) {

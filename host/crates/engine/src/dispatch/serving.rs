@@ -72,6 +72,9 @@ impl Serving {
         let address = |plugin: &Arc<dyn Plugin>| Arc::as_ptr(plugin).cast::<()>();
         let has_changed = old.plugin.as_ref().map(address) != new.plugin.as_ref().map(address);
         if has_changed {
+            if let Some(replaced) = &self.executor {
+                replaced.retire();
+            }
             self.executor = new
                 .plugin
                 .as_ref()
