@@ -1,7 +1,8 @@
 //! Golden bytes: what the released Andon writes for each stored type, every variant included.
 //!
-//! `golden.txt` has a name and the bytes in hex on each line. Its lines never change, since stores out there hold such
-//! bytes. A new type or variant gets a new sample and a new line, which the failing test prints.
+//! `golden.txt` has a name and the bytes in hex on each line. Its lines never change, since stores
+//! out there hold such bytes. A new type or variant gets a new sample and a new line, which the
+//! failing test prints.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -261,8 +262,8 @@ fn state_keys_are_stored_as_released() {
         samples.bytes(&format!("cell.{name}.column"), &[kind as u8]);
     }
 
-    // The types of these two are private to the host's schedules and its self-monitoring. The test of the released stores shows that
-    // the host still reads them.
+    // The types of these two are private to the host's schedules and its self-monitoring. The test
+    // of the released stores shows that the host still reads them.
     let schedule_mark = ("0 0 1 7 * UTC".to_owned(), AT_MS);
     let known_troubles = BTreeMap::from([((Name::from("backlog"), plugin()), (2_i64, true))]);
     for (name, change) in [

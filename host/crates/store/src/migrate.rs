@@ -1,4 +1,5 @@
-//! Moves a SQLite store into PostgreSQL, in one transaction. The rows keep their bytes and their numbers.
+//! Moves a SQLite store into PostgreSQL, in one transaction. The rows keep their bytes and their
+//! numbers.
 
 use std::{error::Error, path::Path, pin::pin};
 
@@ -104,10 +105,12 @@ pub async fn migrate(
         .begin_setup()
         .await
         .context("cannot open the store in PostgreSQL")?;
-    let used = "SELECT EXISTS (TABLE hosts) OR EXISTS (TABLE plugins) OR EXISTS (TABLE counts) OR EXISTS (TABLE audit)";
+    let used = "SELECT EXISTS (TABLE hosts) OR EXISTS (TABLE plugins) OR EXISTS (TABLE counts)
+        OR EXISTS (TABLE audit)";
     ensure!(
         !db.client().query_one(used, &[]).await?.get::<_, bool>(0),
-        "PostgreSQL already has a store for the service {service}: drop its schema, or name another database"
+        "PostgreSQL already has a store for the service {service}: drop its schema, or name \
+         another database"
     );
 
     let mut moved = Vec::new();

@@ -352,3 +352,105 @@ impl<'a> Schedule<'a> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use andon_model::{EventId, InboxEntry, Source, Target};
+    use foldhash::HashSet;
+
+    use super::*;
+
+    fn event(uid: &str) -> Arc<Event> {
+        let event = Event::new(EventId(1), "tenant".into(), None, String::new());
+        Arc::new(Event {
+            uid: uid.into(),
+            ..event
+        })
+    }
+
+    fn timer(name: &str) -> Box<TimerName> {
+        Box::new(TimerName {
+            plugin: "plugin".into(),
+            key: StateKey::host("key", name),
+        })
+    }
+
+    fn set_timer(name: &str, due_ms: i64) -> Change {
+        let scheduled = Scheduled {
+            event: event(name),
+            target: Target::Subscribers,
+        };
+        Change::Schedule {
+            due_ms,
+            scheduled,
+            timer: Some(timer(name)),
+        }
+    }
+
+    fn inbox_entry(uid: &str, is_deduplicated: bool) -> InboxEntry {
+        let event = event(uid);
+        let step = Step::Received {
+            event: event.clone(),
+            source: Source::Http,
+        };
+        let received = Record::new(&event, 0, step);
+        let inbound = Inbound {
+            event,
+            target: Ok(Target::Subscribers),
+            deliver_at_ms: None,
+            arrived_ms: 0,
+        };
+        InboxEntry {
+            inbound,
+            received,
+            is_deduplicated,
+        }
+    }
+
+    #[test]
+    fn the_last_change_to_a_timer_counts() {
+        let changes = vec![
+            set_timer("replaced", 1),
+            set_timer("cancelled", 2),
+            Change::CancelTimer(timer("set again")),
+            set_timer("replaced", 3),
+            Change::CancelTimer(timer("cancelled")),
+            set_timer("set again", 4),
+        ];
+        let commit = Commit {
+            changes,
+            ..Commit::default()
+        };
+        let writes = WriteSet::new(&commit, |_| true);
+
+        let due: Vec<_> = writes.scheduled.iter().map(|row| row.due_ms).collect();
+        assert_eq!(due, [3, 4]);
+        assert_eq!(writes.cleared_timers.len(), 3);
+        assert_eq!(writes.counts[&("", Count::Scheduled)], 2);
+    }
+
+    #[test]
+    fn a_duplicate_in_an_inbox_append_leaves_only_its_count() {
+        let entries = vec![
+            inbox_entry("a", true),
+            inbox_entry("a", true),
+            inbox_entry("a", false),
+        ];
+        let commit = Commit {
+            inbox_appends: vec![InboxAppend {
+                wait: None,
+                entries,
+            }],
+            ..Commit::default()
+        };
+        let mut fresh: HashSet<_> = claims(&commit).map(|record| record.fingerprint).collect();
+        let writes = WriteSet::new(&commit, |fingerprint| fresh.remove(&fingerprint));
+
+        assert_eq!(writes.duplicates, [1]);
+        assert_eq!(writes.history.len(), 2);
+        assert_eq!(writes.inbox[0].events.len(), 2);
+        assert_eq!(writes.counts[&("", Count::Duplicates)], 1);
+    }
+}

@@ -1,7 +1,7 @@
 //! Copies the write-ahead log into the database on a thread of its own.
 //!
-//! The writer still checkpoints when the log is long, since only that lets the log start over, but it
-//! finds little left to copy, so no commit waits long.
+//! The writer still checkpoints when the log is long, since only that lets the log start over, but
+//! it finds little left to copy, so no commit waits long.
 
 use std::{path::Path, sync::mpsc, thread, time::Duration};
 
@@ -25,7 +25,8 @@ impl Checkpointer {
             .spawn(move || {
                 for () in wakes {
                     thread::sleep(PAUSE);
-                    // If it fails, the log keeps everything, and the writer meets the same fault and reports it.
+                    // If it fails, the log keeps everything, and the writer meets the same fault
+                    // and reports it.
                     let _ = db.query_one("PRAGMA wal_checkpoint(PASSIVE)", [], |_| Ok(()));
                 }
             })?;

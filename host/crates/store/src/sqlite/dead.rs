@@ -1,7 +1,7 @@
 //! Finds dead letters.
 //!
-//! Each index lists ids in order, so a search hops between those of its filter until they agree on an
-//! id. However the parts are combined, it reads little more than it finds.
+//! Each index lists ids in order, so a search hops between those of its filter until they agree on
+//! an id. However the parts are combined, it reads little more than it finds.
 
 use andon_engine::PAGE_BYTES;
 use andon_model::{DeadFilter, DeadLetter, DeadSearch, Name, Page, Seq};

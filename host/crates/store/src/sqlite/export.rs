@@ -51,7 +51,8 @@ impl Export {
         Ok(count)
     }
 
-    /// The uids that are still in the window, newest first, a few at a time, each with its time on the dedup clock.
+    /// The uids that are still in the window, newest first, a few at a time, each with its time on
+    /// the dedup clock.
     pub async fn uids(
         &self,
         mut take: impl AsyncFnMut(i64, Vec<Fingerprint>) -> Result<()>,

@@ -1,4 +1,5 @@
-//! Makes the database file, checks that one which exists is a store, and leaves it whole at a clean stop.
+//! Makes the database file, checks that one which exists is a store, and leaves it whole at a clean
+//! stop.
 
 use std::{
     fs::{self, File},
@@ -13,15 +14,16 @@ use super::{FILE, SqliteWriter, schema};
 const WRITE_AHEAD_LOG: &str = "andon.db-wal";
 const NEW_FILE: &str = "andon.db.new";
 
-/// Makes an empty store if the folder has none. The file appears complete or not at all, so one that has no tables
-/// can only be a damaged copy.
+/// Makes an empty store if the folder has none. The file appears complete or not at all, so one
+/// that has no tables can only be a damaged copy.
 pub(super) fn create_if_missing(folder: &Path) -> Result<()> {
     if folder.join(FILE).exists() {
         return Ok(());
     }
     ensure!(
         !fs::metadata(folder.join(WRITE_AHEAD_LOG)).is_ok_and(|log| log.len() > 0),
-        "it is damaged: {WRITE_AHEAD_LOG} is there, but {FILE} is not. Put that back, or empty the folder to start afresh"
+        "it is damaged: {WRITE_AHEAD_LOG} is there, but {FILE} is not. Put that back, or empty \
+         the folder to start afresh"
     );
     let new_file = folder.join(NEW_FILE);
     File::create(&new_file)?;
@@ -35,12 +37,14 @@ pub(super) fn create_if_missing(folder: &Path) -> Result<()> {
     Ok(File::open(folder)?.sync_all()?)
 }
 
-/// Refuses a file that is not a store. It reads only the file's head, so that a large store opens at once.
+/// Refuses a file that is not a store. It reads only the file's head, so that a large store opens
+/// at once.
 pub(super) fn open_checked(folder: &Path) -> Result<Connection> {
     const WHAT_TO_DO: &str = "Restore a backup, or empty the folder to start afresh";
     let is_blank = || {
         format!(
-            "it is damaged: {FILE} holds nothing, as when it is copied without {WRITE_AHEAD_LOG}. {WHAT_TO_DO}"
+            "it is damaged: {FILE} holds nothing, as when it is copied without {WRITE_AHEAD_LOG}. \
+             {WHAT_TO_DO}"
         )
     };
     // SQLite would delete the write-ahead log of a file that has no bytes.
@@ -69,7 +73,8 @@ fn is_damage(error: &rusqlite::Error) -> bool {
 }
 
 impl SqliteWriter {
-    /// Moves all of the write-ahead log into the database. SQLite deletes the log as its last connection closes.
+    /// Moves all of the write-ahead log into the database. SQLite deletes the log as its last
+    /// connection closes.
     pub(super) fn close_file(self) -> Result<()> {
         self.checkpointer.stop();
         self.store.readers.lock().clear();

@@ -1,4 +1,5 @@
-//! A Bloom filter of fingerprints that answers from one cache line. Its bytes are part of the store's format.
+//! A Bloom filter of fingerprints that answers from one cache line. Its bytes are part of the
+//! store's format.
 
 use andon_model::Fingerprint;
 

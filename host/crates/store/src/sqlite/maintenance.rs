@@ -12,7 +12,8 @@ use super::{SqliteWriter, number};
 
 /// How long a commit may be kept waiting.
 const SLICE: Duration = Duration::from_millis(5);
-/// Kept free on the disk, or a tenth of a small one, so that what was taken in can still be committed.
+/// Kept free on the disk, or a tenth of a small one, so that what was taken in can still be
+/// committed.
 const RESERVE_BYTES: u64 = 256 << 20;
 
 struct Space {
@@ -47,7 +48,8 @@ impl SqliteWriter {
         let space = self.space()?;
         let cramped = space.under_budget_bytes.min(space.on_disk_bytes) < space.used_bytes / 3;
         let expired_ms = now_ms() - history_ms;
-        // The uid index also finds an event's history, and so outlasts the window only while the history does.
+        // The uid index also finds an event's history, and so outlasts the window only while the
+        // history does.
         let segments_expired_ms = self.clock_ms
             - if cramped {
                 dedup_ms
@@ -61,7 +63,8 @@ impl SqliteWriter {
                 if cramped { i64::MAX } else { expired_ms },
             ),
             (
-                "DELETE FROM alerts WHERE id IN (SELECT id FROM alerts WHERE status != 'open' AND updated_ms < ? LIMIT 64)",
+                "DELETE FROM alerts WHERE id IN
+                 (SELECT id FROM alerts WHERE status != 'open' AND updated_ms < ? LIMIT 64)",
                 expired_ms,
             ),
             (
@@ -70,7 +73,8 @@ impl SqliteWriter {
                 segments_expired_ms,
             ),
             (
-                "DELETE FROM uid_segments WHERE clock_ms < ? AND NOT EXISTS (SELECT 1 FROM uid_blocks WHERE segment = id)",
+                "DELETE FROM uid_segments
+                 WHERE clock_ms < ? AND NOT EXISTS (SELECT 1 FROM uid_blocks WHERE segment = id)",
                 segments_expired_ms,
             ),
         ];

@@ -1,4 +1,5 @@
-//! The embedded store: one SQLite file in WAL mode, synced at every commit, in a folder that one host locks.
+//! The embedded store: one SQLite file in WAL mode, synced at every commit, in a folder that one
+//! host locks.
 
 mod backup;
 mod checkpoint;
@@ -70,7 +71,8 @@ impl Sqlite {
     ) -> Result<(Arc<Self>, SqliteWriter)> {
         ensure!(
             !folder.join(MOVED).exists(),
-            "it has been moved to PostgreSQL: set `store` to that URL, or delete the file `{MOVED}` to use it as it was then"
+            "it has been moved to PostgreSQL: set `store` to that URL, or delete the file \
+             `{MOVED}` to use it as it was then"
         );
         create_folder(folder)?;
         let lock = File::create(folder.join("lock"))?;
@@ -86,7 +88,8 @@ impl Sqlite {
         db.set_prepared_statement_cache_capacity(64);
         db.execute_batch(
             "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;
-             PRAGMA cache_size = -16384; PRAGMA journal_size_limit = 67108864; PRAGMA temp_store = MEMORY;
+             PRAGMA cache_size = -16384; PRAGMA journal_size_limit = 67108864;
+             PRAGMA temp_store = MEMORY;
              PRAGMA wal_autocheckpoint = 4000; PRAGMA foreign_keys = ON;",
         )?;
         schema::migrate(&mut db)?;
@@ -197,7 +200,8 @@ fn number(row: &Row, column: usize) -> rusqlite::Result<u64> {
     row.get(column).map(i64::cast_unsigned)
 }
 
-/// Reads up to `most` rows, stopping early once they are large. The last column must be the large one.
+/// Reads up to `most` rows, stopping early once they are large. The last column must be the large
+/// one.
 fn collect<T>(mut rows: Rows, most: usize, read: impl Fn(&Row) -> Result<T>) -> Result<Vec<T>> {
     let mut items = Vec::new();
     let mut bytes = 0;

@@ -75,10 +75,15 @@ impl Store for Sqlite {
         self.read(|db| {
             let mut query = db.prepare_cached(
                 "SELECT seq, progress, event FROM waiting WHERE plugin = ?1 AND seq > ?2
-                 UNION ALL SELECT id, NULL, payload FROM dead WHERE ?3 AND plugin = ?1 AND id > ?2 AND key != ''
+                 UNION ALL SELECT id, NULL, payload FROM dead
+                 WHERE ?3 AND plugin = ?1 AND id > ?2 AND key != ''
                  ORDER BY 1",
             )?;
-            collect(query.query((plugin, page.after.cast_signed(), with_dead_letters))?, page.rows, job)
+            collect(
+                query.query((plugin, page.after.cast_signed(), with_dead_letters))?,
+                page.rows,
+                job,
+            )
         })
     }
 
@@ -110,10 +115,23 @@ impl Store for Sqlite {
     ) -> Result<Vec<(DuePlace, Scheduled)>> {
         self.read(|db| {
             let mut query = db.prepare_cached(
-                "SELECT due_ms, id, scheduled FROM scheduled WHERE (due_ms, id) > (?, ?) AND due_ms <= ? ORDER BY 1, 2",
+                "SELECT due_ms, id, scheduled FROM scheduled
+                 WHERE (due_ms, id) > (?, ?) AND due_ms <= ? ORDER BY 1, 2",
             )?;
-            let read = |row: &Row| Ok((DuePlace { due_ms: row.get(0)?, id: number(row, 1)? }, unpack(row, 2)?));
-            collect(query.query((after.due_ms, after.id.cast_signed(), until_ms))?, rows, read)
+            let read = |row: &Row| {
+                Ok((
+                    DuePlace {
+                        due_ms: row.get(0)?,
+                        id: number(row, 1)?,
+                    },
+                    unpack(row, 2)?,
+                ))
+            };
+            collect(
+                query.query((after.due_ms, after.id.cast_signed(), until_ms))?,
+                rows,
+                read,
+            )
         })
     }
 
@@ -166,11 +184,20 @@ impl Store for Sqlite {
         };
         self.read(|db| {
             let mut query = db.prepare_cached(&format!(
-                "SELECT id, rechecking, alert FROM alerts {scope} AND status = ?1 AND id > ?2 ORDER BY id"
+                "SELECT id, rechecking, alert FROM alerts {scope} AND status = ?1 AND id > ?2
+                 ORDER BY id"
             ))?;
-            let AlertFilter { status, plugin, tenant } = filter;
-            let rows =
-                query.query((status.to_string(), page.after.cast_signed(), plugin.as_deref(), tenant.as_deref()))?;
+            let AlertFilter {
+                status,
+                plugin,
+                tenant,
+            } = filter;
+            let rows = query.query((
+                status.to_string(),
+                page.after.cast_signed(),
+                plugin.as_deref(),
+                tenant.as_deref(),
+            ))?;
             collect(rows, page.rows, alert)
         })
     }

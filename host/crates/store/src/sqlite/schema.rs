@@ -3,7 +3,8 @@
 use anyhow::{Context, Result, ensure};
 use rusqlite::Connection;
 
-/// A store's version is the number of these that it has been through. A released one is never edited.
+/// A store's version is the number of these that it has been through. A released one is never
+/// edited.
 const MIGRATIONS: &[&str] = &[include_str!("migrations/001_initial.sql")];
 
 pub(super) fn migrate(db: &mut Connection) -> Result<()> {

@@ -1,7 +1,8 @@
 //! Plugins' state, timers and open alerts, as values under a [`StateKey`].
 //!
 //! A commit appends its writes as one row of a log, which memory mirrors. Now and then the log is
-//! folded into the table, in the table's order. So a busy key costs one row write a second, not one an event.
+//! folded into the table, in the table's order. So a busy key costs one row write a second, not one
+//! an event.
 
 use std::{
     collections::BTreeMap,
@@ -87,7 +88,8 @@ impl StateLog {
             let mut set = transaction
                 .prepare_cached("INSERT OR REPLACE INTO cells VALUES (?, ?, ?, ?, ?, ?)")?;
             let mut delete = transaction.prepare_cached(
-                "DELETE FROM cells WHERE plugin = ? AND kind = ? AND tenant = ? AND key = ? AND name = ?",
+                "DELETE FROM cells
+                 WHERE plugin = ? AND kind = ? AND tenant = ? AND key = ? AND name = ?",
             )?;
             let mut values: Vec<_> = values.iter().collect();
             values.sort_unstable_by_key(|(state_key, _)| *state_key);
@@ -120,10 +122,13 @@ impl Sqlite {
             return Ok(logged.clone());
         }
         self.read(|db| {
-            let sql = "SELECT value FROM cells WHERE plugin = ? AND kind = ? AND tenant = ? AND key = ? AND name = ?";
+            let sql = "SELECT value FROM cells
+                WHERE plugin = ? AND kind = ? AND tenant = ? AND key = ? AND name = ?";
             let mut query = db.prepare_cached(sql)?;
-let value = query.query_one(key_columns(plugin, state_key), |row| row.get::<_, Vec<u8>>(0));
-Ok(value.optional()?.map(Bytes::from))
+            let value = query.query_one(key_columns(plugin, state_key), |row| {
+                row.get::<_, Vec<u8>>(0)
+            });
+            Ok(value.optional()?.map(Bytes::from))
         })
     }
 
@@ -163,7 +168,8 @@ Ok(value.optional()?.map(Bytes::from))
         while found.is_empty() {
             let stored = self.stored_state(filter, from.as_ref(), rows)?;
             from = stored.last().map(|(state_key, _)| state_key.clone());
-            // Past the table's last row here, rows of the table may still come between those of the log.
+            // Past the table's last row here, rows of the table may still come between those of the
+            // log.
             let more = match &from {
                 Some(last) => !self.stored_state(filter, Some(last), 1)?.is_empty(),
                 None => false,
@@ -196,12 +202,15 @@ Ok(value.optional()?.map(Bytes::from))
         let scope = match (tenant, key) {
             (None, None) => "(tenant, key, name) > (?4, ?5, ?6) AND ?2 IS NULL AND ?3 IS NULL",
             (Some(_), None) => "tenant = ?2 AND (key, name) > (?5, ?6) AND ?3 IS NULL",
-            (Some(_), Some(_)) => "tenant = ?2 AND key = ?3 AND name >= ?6 AND (key, name) != (?5, ?6)",
+            (Some(_), Some(_)) => {
+                "tenant = ?2 AND key = ?3 AND name >= ?6 AND (key, name) != (?5, ?6)"
+            }
             // Hops from tenant to tenant, where a plain condition on the key would read them whole.
             (None, Some(_)) => {
                 "tenant IN (WITH RECURSIVE hop(tenant) AS (
                     SELECT ?4 UNION ALL
-                    SELECT (SELECT min(tenant) FROM cells WHERE plugin = ?1 AND kind = 0 AND tenant > hop.tenant)
+                    SELECT (SELECT min(tenant) FROM cells
+                            WHERE plugin = ?1 AND kind = 0 AND tenant > hop.tenant)
                     FROM hop WHERE tenant IS NOT NULL) SELECT tenant FROM hop)
                  AND key = ?3 AND (+tenant, +key, +name) > (?4, ?5, ?6) AND ?2 IS NULL"
             }
@@ -211,9 +220,14 @@ Ok(value.optional()?.map(Bytes::from))
         });
         self.read(|db| {
             let mut query = db.prepare_cached(&format!(
-                "SELECT tenant, key, name, value FROM cells WHERE plugin = ?1 AND kind = 0 AND {scope} ORDER BY 1, 2, 3"
+                "SELECT tenant, key, name, value FROM cells
+                 WHERE plugin = ?1 AND kind = 0 AND {scope} ORDER BY 1, 2, 3"
             ))?;
-            collect(query.query((plugin, tenant, key, after_tenant, after_key, after_name))?, rows, state_row)
+            collect(
+                query.query((plugin, tenant, key, after_tenant, after_key, after_name))?,
+                rows,
+                state_row,
+            )
         })
     }
 }

@@ -1,8 +1,8 @@
 //! The uid index: which events have been seen, and in which commits their history lies.
 //!
-//! Random uids in a B-tree would cost a page write each. So a commit appends its uids as one row of a
-//! log, and now and then the log is sorted into a segment that never changes. Memory holds the log
-//! and two bytes of filter for each older uid. A segment expires whole.
+//! Random uids in a B-tree would cost a page write each. So a commit appends its uids as one row of
+//! a log, and now and then the log is sorted into a segment that never changes. Memory holds the
+//! log and two bytes of filter for each older uid. A segment expires whole.
 //!
 //! An entry is either a claim, which starts a dedup window, or only points to history.
 
@@ -127,7 +127,8 @@ impl Uids {
         self.log.lock().entries.len() >= SEGMENT_ENTRIES
     }
 
-    /// Turns the log into a segment if it is full or old, and forgets the segments that have left the window.
+    /// Turns the log into a segment if it is full or old, and forgets the segments that have left
+    /// the window.
     pub(super) fn seal(&self, db: &mut Connection, clock_ms: i64, window_ms: i64) -> Result<()> {
         self.seen
             .lock()
@@ -312,7 +313,8 @@ impl Sqlite {
 
 /// The first entry of a segment that is not below `from`, and the rest of its block.
 fn block_from(db: &Connection, segment: i64, from: Entry) -> Result<Vec<Entry>> {
-    let sql = "SELECT entries FROM uid_blocks WHERE segment = ? AND last_entry >= ? ORDER BY last_entry LIMIT 1";
+    let sql = "SELECT entries FROM uid_blocks
+        WHERE segment = ? AND last_entry >= ? ORDER BY last_entry LIMIT 1";
     let block = db.prepare_cached(sql)?.query_one((segment, from), |row| {
         let entries: &[Entry] = row.get_ref(0)?.as_blob()?.as_chunks().0;
         Ok(entries[entries.partition_point(|entry| *entry < from)..].to_vec())

@@ -27,7 +27,8 @@ impl SqliteWriter {
         let transaction = self.db.transaction()?;
         let tables = Tables { db: &transaction };
         let advanced = tables.run(
-            "UPDATE progress SET commit_number = ?1, last_seq = ?2, clock_ms = ?3 WHERE commit_number < ?1",
+            "UPDATE progress SET commit_number = ?1, last_seq = ?2, clock_ms = ?3
+             WHERE commit_number < ?1",
             (number, commit.last_seq.cast_signed(), self.clock_ms),
         )?;
         // Otherwise an earlier try has applied this commit already.
@@ -232,8 +233,14 @@ impl Tables<'_> {
                 result,
             } => {
                 self.run(
-                    "INSERT INTO sends (alert, plugin, timer, result) SELECT id, ?, ?, ? FROM alerts WHERE uid = ?",
-                    (timer.plugin.as_str(), pack_timer(timer)?, pack(result)?, alert_uid.as_str()),
+                    "INSERT INTO sends (alert, plugin, timer, result)
+                     SELECT id, ?, ?, ? FROM alerts WHERE uid = ?",
+                    (
+                        timer.plugin.as_str(),
+                        pack_timer(timer)?,
+                        pack(result)?,
+                        alert_uid.as_str(),
+                    ),
                 )?;
             }
             RowWrite::UpdateSends { timer, result } => {
@@ -249,7 +256,8 @@ impl Tables<'_> {
                 self.run("DELETE FROM switches WHERE switch = ?", [pack(switch)?])?;
             }
             RowWrite::Audit(entry) => {
-                let sql = "INSERT INTO audit (uid, deed) VALUES (?1, ?2) ON CONFLICT DO UPDATE SET deed = ?2";
+                let sql = "INSERT INTO audit (uid, deed) VALUES (?1, ?2)
+                    ON CONFLICT DO UPDATE SET deed = ?2";
                 self.run(sql, (entry.uid.as_str(), pack(entry)?))?;
             }
             RowWrite::SavePlugin { name, record, wasm } => self.save_plugin(name, record, *wasm)?,
@@ -269,9 +277,17 @@ impl Tables<'_> {
             ..
         } = alert;
         self.run(
-            "INSERT INTO alerts (uid, plugin, tenant, status, updated_ms, alert) VALUES (?1, ?2, ?3, ?4, ?5, ?6)
+            "INSERT INTO alerts (uid, plugin, tenant, status, updated_ms, alert)
+             VALUES (?1, ?2, ?3, ?4, ?5, ?6)
              ON CONFLICT DO UPDATE SET status = ?4, updated_ms = ?5, alert = ?6",
-            (&**uid, &**plugin, &*key.tenant, status.to_string(), updated_ms, pack(alert)?),
+            (
+                &**uid,
+                &**plugin,
+                &*key.tenant,
+                status.to_string(),
+                updated_ms,
+                pack(alert)?,
+            ),
         )?;
         Ok(())
     }
@@ -298,7 +314,8 @@ impl Tables<'_> {
         self.run("INSERT OR REPLACE INTO plugins VALUES (?, ?, ?, ?)", row)?;
         self.run(
             "DELETE FROM versions WHERE version NOT IN
-             (SELECT serving FROM plugins UNION SELECT previous FROM plugins WHERE previous IS NOT NULL)",
+             (SELECT serving FROM plugins
+              UNION SELECT previous FROM plugins WHERE previous IS NOT NULL)",
             [],
         )?;
         Ok(())
