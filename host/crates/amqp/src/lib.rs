@@ -15,6 +15,7 @@ mod endpoints;
 mod feed;
 mod frames;
 mod link;
+mod local_runtime;
 mod publish;
 mod pump;
 mod relay;

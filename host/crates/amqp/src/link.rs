@@ -17,21 +17,10 @@
 //!   Prefetch is then the only back-pressure, and it counts messages whatever their size.
 //! - Reading only what Andon uses is several times cheaper than lapin's parsing.
 //!
-//! The one place to step in is the stream that is handed to [`Connection::connector`], and the two
-//! workarounds below follow from that. The design rests on things that lapin does but does not
-//! promise: it lets a channel ack tags that it has not seen, and it takes any byte that it reads as
-//! a sign of life. So its version is pinned. Check both before an upgrade.
-//!
-//! # A Unix socket poses as a TCP stream
-//!
-//! `connector` takes only the stream type of its runtime, which for lapin's Tokio runtime is a
-//! `TcpStream`. lapin is generic over that type, and knows it only as `AsyncRead` and `AsyncWrite`,
-//! which work on any stream socket. It cannot set a TCP option or ask for the peer's address.
-//!
-//! This one is a shortcut and not a necessity. Through lapin's public interface, a `RuntimeKit` of
-//! our own could name any stream type. But it would have to implement all of async-rs's `Executor`
-//! and `Reactor` by forwarding them to Tokio's, where the disguise takes one line. A real TCP
-//! connection over loopback would need a listening port, to which any local process could connect.
+//! The one place to step in is the stream that is handed to [`Connection::connector`]. The design
+//! rests on two things that lapin does but does not promise: it lets a channel ack tags that it has
+//! not seen, and it takes any byte that it reads as a sign of life. So its version is pinned. Check
+//! both before an upgrade.
 //!
 //! # The pump forges heartbeats
 //!
@@ -42,7 +31,7 @@
 //! the broker's interval. So the pump writes a heartbeat frame to lapin, but only after it has
 //! really read bytes from the broker. A broker that falls silent is still found out.
 
-use std::{os::fd::OwnedFd, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context, Error, Result, anyhow};
 use async_compat::CompatExt;
@@ -54,12 +43,15 @@ use lapin::{
 };
 use parking_lot::Mutex;
 use tokio::{
-    net::{TcpStream, UnixStream},
+    net::UnixStream,
     task::{JoinError, JoinSet},
     time::timeout,
 };
 
-use crate::pump::{self, Deliveries};
+use crate::{
+    local_runtime::{LocalKit, local_runtime},
+    pump::{self, Deliveries},
+};
 
 const ANSWER_WITHIN: Duration = Duration::from_secs(10);
 const CLOSE_WITHIN: Duration = Duration::from_secs(2);
@@ -81,20 +73,19 @@ impl Link {
         let broker = uri.connect_with_config_async(tls, &runtime).await?;
 
         let (lapin_end, pump_end) = UnixStream::pair()?;
-        let lapin_end = disguise_as_tcp(lapin_end)?;
         let deliveries = Arc::new(Deliveries::default());
         let mut pump = JoinSet::new();
         pump.spawn(pump::run(broker, pump_end, deliveries.clone()));
 
         // lapin wants a function that it could call again, but there is only this one stream.
         let stream = Mutex::new(Some(AsyncTcpStream::Plain(lapin_end.compat())));
-        let connect_once = move |_: AMQPUri, _: async_rs::TokioRuntime| {
+        let connect_once = move |_: AMQPUri, _: async_rs::Runtime<LocalKit>| {
             let stream = stream.lock().take();
             let closed = || std::io::Error::other("the link is closed").into();
             std::future::ready(stream.ok_or_else(closed))
         };
         let properties = ConnectionProperties::default().with_connection_name(label.into());
-        match Connection::connector(uri.clone(), runtime, connect_once, properties).await {
+        match Connection::connector(uri.clone(), local_runtime(), connect_once, properties).await {
             Ok(connection) => Ok(Self {
                 connection,
                 deliveries,
@@ -144,11 +135,6 @@ pub(crate) async fn with_timeout<T>(request: impl Future<Output = Result<T>>) ->
         .await
         .ok()
         .context("the broker does not answer")?
-}
-
-/// The result is good only for reading and writing. The top of this file says why it is needed.
-fn disguise_as_tcp(socket: UnixStream) -> std::io::Result<TcpStream> {
-    TcpStream::from_std(OwnedFd::from(socket.into_std()?).into())
 }
 
 fn pump_error(ended: Option<Result<Result<()>, JoinError>>) -> Option<Error> {
