@@ -97,10 +97,12 @@ impl Store for Postgres {
         ];
         let scope = matching(&mut params, &columns);
         let own = "FROM cells WHERE plugin = $1 AND kind = 0";
+        // The first page includes the key that it starts from, since a name may be empty.
+        let past = if after.is_some() { ">" } else { ">=" };
         let found = |scope: &str| {
             format!(
                 "SELECT tenant, key, name, value {own} {scope}
-                 AND (tenant, key, name) > ($2, $3, $4) ORDER BY 1, 2, 3 LIMIT $5"
+                 AND (tenant, key, name) {past} ($2, $3, $4) ORDER BY 1, 2, 3 LIMIT $5"
             )
         };
         let sql = match (&filter.tenant, &filter.key) {

@@ -199,21 +199,25 @@ impl Sqlite {
         let plugin = filter.plugin.as_str();
         let tenant = filter.tenant.as_deref();
         let key = filter.key.as_deref();
+        // The first page includes the key that it starts from, since a name may be empty.
+        let past = if after.is_some() { ">" } else { ">=" };
         let scope = match (tenant, key) {
-            (None, None) => "(tenant, key, name) > (?4, ?5, ?6) AND ?2 IS NULL AND ?3 IS NULL",
-            (Some(_), None) => "tenant = ?2 AND (key, name) > (?5, ?6) AND ?3 IS NULL",
-            (Some(_), Some(_)) => {
-                "tenant = ?2 AND key = ?3 AND name >= ?6 AND (key, name) != (?5, ?6)"
+            (None, None) => {
+                format!("(tenant, key, name) {past} (?4, ?5, ?6) AND ?2 IS NULL AND ?3 IS NULL")
             }
+            (Some(_), None) => {
+                format!("tenant = ?2 AND (key, name) {past} (?5, ?6) AND ?3 IS NULL")
+            }
+            (Some(_), Some(_)) => format!("tenant = ?2 AND key = ?3 AND name {past} ?6"),
             // Hops from tenant to tenant, where a plain condition on the key would read them whole.
-            (None, Some(_)) => {
+            (None, Some(_)) => format!(
                 "tenant IN (WITH RECURSIVE hop(tenant) AS (
                     SELECT ?4 UNION ALL
                     SELECT (SELECT min(tenant) FROM cells
                             WHERE plugin = ?1 AND kind = 0 AND tenant > hop.tenant)
                     FROM hop WHERE tenant IS NOT NULL) SELECT tenant FROM hop)
-                 AND key = ?3 AND (+tenant, +key, +name) > (?4, ?5, ?6) AND ?2 IS NULL"
-            }
+                 AND key = ?3 AND (+tenant, +key, +name) {past} (?4, ?5, ?6) AND ?2 IS NULL"
+            ),
         };
         let (after_tenant, after_key, after_name) = after.map_or(("", "", ""), |state_key| {
             (&state_key.tenant, &state_key.key, &state_key.name)
