@@ -10,7 +10,8 @@ const PURGE_DELAY: mi_option_t = 15;
 /// The default of a second nearly doubles resident memory under a bulk load.
 const PURGE_DELAY_MS: std::ffi::c_long = 100;
 
-/// `mi_option_page_full_retain`: the full pages of each size that a thread keeps to itself. Each plugin has a thread.
+/// `mi_option_page_full_retain`: the full pages of each size that a thread keeps to itself. Each
+/// plugin has a thread.
 const FULL_PAGES_KEPT: mi_option_t = 36;
 
 pub fn tune() {

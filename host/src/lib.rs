@@ -1,30 +1,25 @@
-//! Andon takes events from RabbitMQ or over HTTP, and calls the WebAssembly plugins that subscribe to them.
+//! Andon takes events from RabbitMQ or over HTTP, and calls the WebAssembly plugins that subscribe
+//! to them.
 //!
-//! The modules follow an event, and imports point one way, towards `event`. See `docs/architecture.md`.
+//! This crate is the program: it reads the config, wires the other crates together, and has the API
+//! and the command line. Its modules import each other without a cycle. See `docs/architecture.md`.
 
 mod allocator;
 mod api;
 mod author;
-mod broker;
 pub mod cli;
-mod clock;
 mod cluster;
 mod config;
 mod databases;
-mod dispatch;
-mod event;
+mod duties;
 mod host;
-mod pipeline;
-mod printable;
-mod reload;
-mod replay;
+#[cfg(test)]
+mod layers;
+mod node;
+mod plugin_folder;
 mod report;
-mod sandbox;
+mod runtime;
 mod schedules;
-mod spans;
-mod sql;
-mod stalls;
-mod store;
-mod throttle;
+mod self_monitor;
+mod span_export;
 mod timer_hold;
-mod troubles;

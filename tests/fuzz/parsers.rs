@@ -1,25 +1,26 @@
-//! No input panics a reader of what comes from outside: envelopes, event IDs, AMQP frames and SQL statements.
+//! No input panics a reader of what comes from outside: envelopes, event IDs, AMQP frames and SQL
+//! statements.
 //!
-//! The host's modules are compiled in one by one, which spares building the whole host. libFuzzer's panic hook aborts,
-//! so it also sees the panics that the host would catch.
+//! The frame reader and the statement reader are included by path, which spares building their
+//! crates' network clients. libFuzzer's panic hook aborts, so it also sees the panics that the host
+//! would catch.
 
 #![no_main]
 
-#[expect(dead_code, unused_imports, reason = "only the parsers are called")]
-#[path = "../../host/src/event/mod.rs"]
-mod event;
-#[path = "../../host/src/broker/frames.rs"]
+#[expect(dead_code, reason = "the fuzz target sends no heartbeats")]
+#[path = "../../host/crates/amqp/src/frames.rs"]
 mod frames;
 mod stand_ins;
-#[path = "../../host/src/sql/statement.rs"]
+#[path = "../../host/crates/sql/src/statement.rs"]
 mod statement;
 
-// The names under which those modules look for what they use.
+// The frame reader looks for this crate as `lapin::types`.
 extern crate self as lapin;
 use amq_protocol_types as types;
-use event::{Body, Envelope, Event, EventId};
+
+use andon_model::{Body, Envelope, Event, EventId};
 use frames::Splitter;
-use stand_ins::{self as clock, self as config, Dialect, Fault, Value};
+use stand_ins::{Dialect, Fault, Value};
 
 const MAX_EVENT_BYTES: usize = 1 << 16;
 const LABELS: [(Option<&str>, Option<&str>); 4] = [

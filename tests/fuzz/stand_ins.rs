@@ -1,15 +1,5 @@
-//! As much of the host's clock and SQL types as the readers use. The real ones would bring in tokio and both database
-//! clients.
-
-pub struct Now {
-    pub wall_ms: i64,
-}
-
-impl Now {
-    pub fn read() -> Self {
-        Self { wall_ms: 7 }
-    }
-}
+//! As much of andon-sql's types as the statement reader uses. The real ones would bring in tokio
+//! and both database clients.
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Dialect {

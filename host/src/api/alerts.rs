@@ -5,30 +5,29 @@ use std::{
     time::{Duration, Instant},
 };
 
+use andon_engine::{Arrival, Batch, alerts::request_to_clear};
+use andon_model::{
+    AlertFilter, AlertReport, AlertRow, AlertStatus, Change, Name, Page, SendResult, Source,
+    Target, now_ms, rfc3339,
+};
 use axum::{
     Json,
-    extract::{Path, State, rejection::PathRejection},
-    http::StatusCode,
+    extract::{Path, State},
 };
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{
-    App, Refusal,
-    audit::Note,
-    reply::{Answer, Ask, List, Query, page},
+    audit,
+    error::{ApiError, JsonResult},
+    extract::{JsonBody, NodeState, PathResult, Query},
+    paging::read_page,
+    types::{List, Note},
 };
-use crate::{
-    event::{Name, rfc3339},
-    host::Host,
-    pipeline::{Arrival, Batch},
-    sandbox::request_to_clear,
-    store::{
-        AlertFilter, AlertReport, AlertRow, AlertStatus, Change, Page, SendResult, Source, Target,
-    },
-};
+use crate::node::Node;
 
 const CLEAR_WITHIN: Duration = Duration::from_secs(15);
+const SHORTEST_POLL: Duration = Duration::from_millis(5);
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -60,9 +59,9 @@ impl From<AlertRow> for AlertItem {
 }
 
 pub(super) async fn list(
-    State(host): App,
+    State(node): NodeState,
     Query(query): Query<AlertQuery>,
-) -> Answer<List<AlertItem>> {
+) -> JsonResult<List<AlertItem>> {
     let AlertQuery {
         status,
         plugin,
@@ -75,99 +74,83 @@ pub(super) async fn list(
         plugin,
         tenant,
     };
-    let list = host.pipeline.store.blocking(move |store| {
+    let list = node.engine.services.read(move |store| {
         let read = |last: Option<&AlertRow>, rows| {
-            store.alerts(
-                &filter,
-                Page {
-                    after: last.map_or(after, |row| row.id),
-                    rows,
-                },
-            )
+            let after = last.map_or(after, |row| row.id);
+            store.alerts(&filter, Page { after, rows })
         };
-        page(limit, read, |row| row.id.to_string(), AlertItem::from)
+        read_page(limit, read, |row| row.id.to_string(), AlertItem::from)
     });
     Ok(Json(list.await?))
 }
 
-pub(super) async fn show(
-    State(host): App,
-    id: Result<Path<u64>, PathRejection>,
-) -> Answer<AlertItem> {
+pub(super) async fn show(State(node): NodeState, id: PathResult<u64>) -> JsonResult<AlertItem> {
     let Path(id) = id?;
-    let (row, sends) = (
-        find(&host, id).await?,
-        host.pipeline
-            .store
-            .blocking(move |store| store.sends(id))
-            .await?,
-    );
-    let send = |(
-        plugin,
-        SendResult {
-            outcome,
-            attempt,
-            reason,
-            at_ms,
-            uid,
-        },
-    )| json!({ "plugin": plugin, "outcome": outcome, "attempts": attempt, "reason": reason, "at": rfc3339(at_ms), "uid": uid });
+    let row = find(&node, id).await?;
+    let sends = node
+        .engine
+        .services
+        .read(move |store| store.sends(id))
+        .await?;
     Ok(Json(AlertItem {
-        sends: Some(sends.into_iter().map(send).collect()),
+        sends: Some(sends.into_iter().map(send_item).collect()),
         ..row.into()
     }))
 }
 
+fn send_item((plugin, send): (Name, SendResult)) -> Value {
+    json!({
+        "plugin": plugin,
+        "outcome": send.outcome,
+        "attempts": send.attempt,
+        "reason": send.reason,
+        "at": rfc3339(send.at_ms),
+        "uid": send.uid,
+    })
+}
+
+/// The alert's plugin clears it, between its calls. So this stores a request, and then polls.
 pub(super) async fn clear(
-    State(host): App,
-    id: Result<Path<u64>, PathRejection>,
-    Ask(note): Ask<Note>,
-) -> Answer<AlertItem> {
-    let (Path(id), began) = (id?, Instant::now());
-    let AlertRow { alert, .. } = find(&host, id).await?;
+    State(node): NodeState,
+    id: PathResult<u64>,
+    JsonBody(note): JsonBody<Note>,
+) -> JsonResult<AlertItem> {
+    let Path(id) = id?;
+    let began = Instant::now();
+    let alert = find(&node, id).await?.alert;
     if alert.status != AlertStatus::Open {
-        return Err(Refusal::new(
-            StatusCode::CONFLICT,
-            format!("alert {id} is not open"),
-        ));
+        return Err(ApiError::conflict(format!("alert {id} is not open")));
     }
-    let deed = note.deed(
-        "clear",
-        format!("alert {id}, {} of {}", alert.cell.name, alert.plugin),
-    )?;
-    let (request, target) = (
-        Arc::new(request_to_clear(&alert, &deed.by)),
+    let subject = format!("alert {id}, {} of {}", alert.key.name, alert.plugin);
+    let audit = audit::entry(&note, "clear", subject)?;
+    let request = Arc::new(request_to_clear(&alert, &audit.by, now_ms()));
+
+    let mut batch = Batch::from(vec![Change::Audit(Box::new(audit))]);
+    batch.arrivals.push(Arrival::from_inside(
+        request,
+        Source::Http,
         Target::Plugin(alert.plugin),
-    );
-    let (arrivals, changes) = (
-        vec![Arrival::from_inside(request, Source::Http, target)],
-        vec![Change::Audit(deed.into())],
-    );
-    host.loaded.cancelled().await;
-    host.pipeline
-        .submit(Batch {
-            arrivals,
-            changes,
-            ..Batch::default()
-        })
-        .await?;
+    ));
+    node.loaded.cancelled().await;
+    node.engine.pipeline.submit(batch).await?;
 
     while began.elapsed() < CLEAR_WITHIN {
-        match find(&host, id).await? {
-            row if row.alert.status == AlertStatus::Cleared => return Ok(Json(row.into())),
-            _ => tokio::time::sleep(Duration::from_millis(5).max(began.elapsed() / 4)).await,
+        let row = find(&node, id).await?;
+        if row.alert.status == AlertStatus::Cleared {
+            return Ok(Json(row.into()));
         }
+        tokio::time::sleep(SHORTEST_POLL.max(began.elapsed() / 4)).await;
     }
-    Err(Refusal::unavailable(format!(
+    Err(ApiError::unavailable(format!(
         "the request is stored, and alert {id} will be cleared when its plugin gets to it"
     )))
 }
 
-async fn find(host: &Host, id: u64) -> Result<AlertRow, Refusal> {
-    let found = host
-        .pipeline
-        .store
-        .blocking(move |store| store.alert(id))
+async fn find(node: &Node, id: u64) -> Result<AlertRow, ApiError> {
+    let found = node
+        .engine
+        .services
+        .read(move |store| store.alert(id))
         .await?;
-    found.ok_or_else(|| Refusal::new(StatusCode::NOT_FOUND, format!("there is no alert {id}")))
+    found.ok_or_else(|| ApiError::not_found(format!("there is no alert {id}")))
 }

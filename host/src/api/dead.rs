@@ -2,34 +2,35 @@
 
 use std::{sync::Arc, time::Duration};
 
+use andon_engine::{ReplayAction, ReplayRequest};
+use andon_model::{
+    Body, Cause, DeadFilter, DeadLetter, Decoded, Name, Page, Payload, Printable, Rate, Seq, Span,
+    now_ms, parse_time, rfc3339,
+};
 use anyhow::Context;
 use axum::{
     Json,
-    extract::{Path, State, rejection::PathRejection},
-    http::StatusCode,
+    extract::{Path, State},
 };
 use base64::prelude::*;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json, value::RawValue};
 
 use super::{
-    App, Refusal,
-    audit::Note,
-    reply::{Answer, Ask, List, Query, page},
-    trace::EventItem,
+    audit,
+    error::{ApiError, JsonResult},
+    extract::{JsonBody, NodeState, PathResult, Query},
+    items::{DeadItem, EventItem},
+    paging::read_page,
+    types::{List, Note},
 };
-use crate::{
-    config::{Rate, Span},
-    event::{Name, now_ms, parse_time, rfc3339},
-    host::Host,
-    printable::Printable,
-    replay::{self, Action},
-    store::{Cause, DeadFilter, DeadLetter, Page, Payload, Seq},
-};
+use crate::node::Node;
 
+/// 5000 a second.
 const DEFAULT_RATE: Rate = Rate {
     interval: Duration::from_micros(200),
 };
+const MAX_IDS_IN_AUDIT: usize = 100;
 
 /// A list's query, and the body of a replay or a discard.
 #[derive(Default, Deserialize)]
@@ -43,9 +44,11 @@ pub(super) struct Choice {
     since: Option<String>,
     until: Option<String>,
 
+    // For a list.
     after: Seq,
     limit: Option<usize>,
 
+    // For a replay or a discard.
     ids: Option<Vec<Seq>>,
     all: bool,
     dry_run: bool,
@@ -56,42 +59,32 @@ pub(super) struct Choice {
 }
 
 impl Choice {
+    /// Says which dead letters are chosen, for the audit list.
     fn describe(&self) -> String {
-        let Self {
-            ids,
-            plugin,
-            cause,
-            tenant,
-            key,
-            uid,
-            since,
-            until,
-            ..
-        } = self;
-        let ids = ids.as_ref().map(|ids| &ids[..ids.len().min(100)]);
-        let mut parts = json!({
-            "ids": ids, "plugin": plugin, "cause": cause, "tenant": tenant, "key": key, "uid": uid, "since": since, "until": until,
-        });
-        let parts = parts
-            .as_object_mut()
-            .into_iter()
-            .flatten()
-            .filter(|(_, value)| !value.is_null());
-        parts.fold("dead letters".to_owned(), |text, (name, value)| {
-            format!("{text}, {name} {value}")
-        })
+        let ids = self
+            .ids
+            .as_ref()
+            .map(|ids| &ids[..ids.len().min(MAX_IDS_IN_AUDIT)]);
+        let parts = [
+            ("cause", json!(self.cause)),
+            ("ids", json!(ids)),
+            ("key", json!(self.key)),
+            ("plugin", json!(self.plugin)),
+            ("since", json!(self.since)),
+            ("tenant", json!(self.tenant)),
+            ("uid", json!(self.uid)),
+            ("until", json!(self.until)),
+        ];
+        let mut text = "dead letters".to_owned();
+        for (name, value) in parts {
+            if !value.is_null() {
+                text += &format!(", {name} {value}");
+            }
+        }
+        text
     }
 
-    fn filter(&self) -> Result<DeadFilter, Refusal> {
-        let time = |text: &String| {
-            let time_ms =
-                parse_time(text).or_else(|| Some(now_ms() - text.parse::<Span>().ok()?.ms()));
-            time_ms.ok_or_else(|| {
-                Refusal::bad(format!(
-                    "{text} is not a time such as 2027-01-02T03:04:05Z, or an age such as 2h"
-                ))
-            })
-        };
+    fn filter(&self) -> Result<DeadFilter, ApiError> {
         Ok(DeadFilter {
             ids: self.ids.clone(),
             plugin: self.plugin.clone(),
@@ -99,43 +92,21 @@ impl Choice {
             tenant: self.tenant.clone(),
             key: self.key.clone(),
             uid: self.uid.clone(),
-            since_ms: self.since.as_ref().map(time).transpose()?,
-            until_ms: self.until.as_ref().map(time).transpose()?,
+            since_ms: self.since.as_deref().map(parse_time_or_age).transpose()?,
+            until_ms: self.until.as_deref().map(parse_time_or_age).transpose()?,
         })
     }
 }
 
-#[derive(Serialize)]
-pub(super) struct DeadItem {
-    id: Seq,
-    uid: Option<Name>,
-    event_id: Option<u32>,
-    tenant: Option<Name>,
-    key: Option<Name>,
-    plugin: Option<Name>,
-    version: Option<String>,
-    cause: Cause,
-    reason: String,
-    attempts: usize,
-    at: String,
-}
-
-impl From<&DeadLetter> for DeadItem {
-    fn from(letter: &DeadLetter) -> Self {
-        let event = letter.event();
-        Self {
-            id: letter.id,
-            uid: event.map(|event| event.uid.clone()),
-            event_id: event.map(|event| event.id.0),
-            tenant: event.map(|event| event.tenant.clone()),
-            key: event.and_then(|event| event.key.clone()),
-            plugin: letter.plugin.clone(),
-            version: letter.version.map(|version| version.to_string()),
-            cause: letter.failure.cause,
-            reason: letter.failure.reason.clone(),
-            attempts: letter.attempts_ms.len(),
-            at: rfc3339(letter.at_ms),
-        }
+fn parse_time_or_age(text: &str) -> Result<i64, ApiError> {
+    if let Some(time_ms) = parse_time(text) {
+        return Ok(time_ms);
+    }
+    match text.parse::<Span>() {
+        Ok(age) => Ok(now_ms() - age.ms()),
+        Err(_) => Err(ApiError::bad_request(format!(
+            "{text} is not a time such as 2027-01-02T03:04:05Z, or an age such as 2h"
+        ))),
     }
 }
 
@@ -150,20 +121,18 @@ pub(super) struct DeadDetail {
     message: Option<Value>,
 }
 
-pub(super) async fn list(State(host): App, Query(choice): Query<Choice>) -> Answer<List<DeadItem>> {
+pub(super) async fn list(
+    State(node): NodeState,
+    Query(choice): Query<Choice>,
+) -> JsonResult<List<DeadItem>> {
     let filter = choice.filter()?;
-    let list = host.pipeline.store.blocking(move |store| {
+    let list = node.engine.services.read(move |store| {
         let search = store.search_dead(filter)?;
         let read = |last: Option<&DeadLetter>, rows| {
-            store.dead(
-                &search,
-                Page {
-                    after: last.map_or(choice.after, |letter| letter.id),
-                    rows,
-                },
-            )
+            let after = last.map_or(choice.after, |letter| letter.id);
+            store.dead(&search, Page { after, rows })
         };
-        page(
+        read_page(
             choice.limit,
             read,
             |letter| letter.id.to_string(),
@@ -173,43 +142,25 @@ pub(super) async fn list(State(host): App, Query(choice): Query<Choice>) -> Answ
     Ok(Json(list.await?))
 }
 
-pub(super) async fn groups(State(host): App) -> Answer<List<Value>> {
-    let counts = host.pipeline.store.blocking(|store| store.counts()).await?;
+pub(super) async fn groups(State(node): NodeState) -> JsonResult<List<Value>> {
+    let counts = node.engine.services.read(|store| store.counts()).await?;
     let group =
         |(plugin, cause, count)| json!({ "plugin": plugin, "cause": cause, "count": count });
-    Ok(Json(List {
-        items: counts.dead_groups().map(group).collect(),
-        next: None,
-    }))
+    Ok(Json(List::whole(counts.dead_groups().map(group).collect())))
 }
 
-pub(super) async fn show(
-    State(host): App,
-    id: Result<Path<Seq>, PathRejection>,
-) -> Answer<DeadDetail> {
+pub(super) async fn show(State(node): NodeState, id: PathResult<Seq>) -> JsonResult<DeadDetail> {
     let Path(id) = id?;
-    let found = host
-        .pipeline
-        .store
-        .blocking(move |store| store.dead_letter(id))
+    let found = node
+        .engine
+        .services
+        .read(move |store| store.dead_letter(id))
         .await?;
-    let letter = found.ok_or_else(|| {
-        Refusal::new(
-            StatusCode::NOT_FOUND,
-            format!("there is no dead letter {id}"),
-        )
-    })?;
+    let letter =
+        found.ok_or_else(|| ApiError::not_found(format!("there is no dead letter {id}")))?;
     let message = match &letter.payload {
         Payload::Event(_) => None,
-        Payload::Unreadable(body) => Some(json!({
-            "body": str::from_utf8(&body.bytes).ok(),
-            "body_base64": BASE64_STANDARD.encode(&body.bytes),
-            "content_type": body.content_type,
-            "content_encoding": body.content_encoding,
-            "message_id": body.message_id,
-            "exchange": body.exchange,
-            "routing_key": body.routing_key,
-        })),
+        Payload::Unreadable(body) => Some(message_item(body)),
     };
     Ok(Json(DeadDetail {
         item: DeadItem::from(&letter),
@@ -220,84 +171,121 @@ pub(super) async fn show(
     }))
 }
 
-pub(super) async fn replay(State(host): App, Ask(choice): Ask<Choice>) -> Answer<Value> {
-    if choice.event.is_some() && choice.ids.as_ref().is_none_or(|ids| ids.len() != 1) {
-        return Err(Refusal::bad(
+fn message_item(body: &Body) -> Value {
+    json!({
+        "body": str::from_utf8(&body.bytes).ok(),
+        "body_base64": BASE64_STANDARD.encode(&body.bytes),
+        "content_type": body.content_type,
+        "content_encoding": body.content_encoding,
+        "message_id": body.message_id,
+        "exchange": body.exchange,
+        "routing_key": body.routing_key,
+    })
+}
+
+pub(super) async fn replay(
+    State(node): NodeState,
+    JsonBody(choice): JsonBody<Choice>,
+) -> JsonResult<Value> {
+    let action = ReplayAction::Replay {
+        rate: choice.rate.unwrap_or(DEFAULT_RATE),
+        corrected: corrected_event(&node, &choice)?,
+    };
+    replay_or_discard(node, choice, action).await
+}
+
+fn corrected_event(node: &Node, choice: &Choice) -> Result<Option<Box<Decoded>>, ApiError> {
+    let Some(json) = &choice.event else {
+        return Ok(None);
+    };
+    if choice.ids.as_ref().is_none_or(|ids| ids.len() != 1) {
+        return Err(ApiError::bad_request(
             "a corrected event replaces one dead letter: give exactly one id",
         ));
     }
-    let corrected = choice
-        .event
-        .as_ref()
-        .map(|json| {
-            host.config()
-                .envelope
-                .decode_text(json.get(), None, now_ms())
-        })
-        .transpose();
-    let corrected = corrected
+    let decoded = node
+        .config()
+        .envelope
+        .decode_text(json.get(), None, now_ms());
+    let decoded = decoded
         .context("the corrected event")
-        .map_err(Refusal::bad)?
-        .map(Box::new);
-    let action = Action::Replay {
-        rate: choice.rate.unwrap_or(DEFAULT_RATE),
-        corrected,
-    };
-    act(host, choice, action, "replayed").await
+        .map_err(ApiError::bad_request)?;
+    Ok(Some(Box::new(decoded)))
 }
 
-pub(super) async fn discard(State(host): App, Ask(choice): Ask<Choice>) -> Answer<Value> {
-    act(host, choice, Action::Discard, "discarded").await
+pub(super) async fn discard(
+    State(node): NodeState,
+    JsonBody(choice): JsonBody<Choice>,
+) -> JsonResult<Value> {
+    replay_or_discard(node, choice, ReplayAction::Discard).await
 }
 
-async fn act(host: Arc<Host>, choice: Choice, action: Action, done: &'static str) -> Answer<Value> {
+/// The filter for a replay or a discard, which must say outright what it covers.
+fn filter_for_change(node: &Node, choice: &Choice) -> Result<DeadFilter, ApiError> {
     if choice.after != 0 || choice.limit.is_some() {
-        return Err(Refusal::bad(
+        return Err(ApiError::bad_request(
             "after and limit are for lists; choose with ids or a filter",
         ));
     }
-    let (filter, dry_run) = (choice.filter()?, choice.dry_run);
+    let filter = choice.filter()?;
     if filter == DeadFilter::default() && !choice.all {
-        return Err(Refusal::bad(
+        return Err(ApiError::bad_request(
             "say which dead letters: ids, a filter such as plugin, or all",
         ));
     }
-    if let Some(plugin) = filter
-        .plugin
-        .as_ref()
-        .filter(|plugin| !plugin.is_empty() && !host.plugins.exists(plugin))
+    // The empty name chooses the dead letters that reached no plugin.
+    if let Some(plugin) = &filter.plugin
+        && !plugin.is_empty()
+        && !node.engine.plugins.exists(plugin)
     {
-        return Err(Refusal::no_plugin(plugin));
+        return Err(ApiError::no_plugin(plugin));
     }
-    let verb = if matches!(action, Action::Discard) {
-        "discard"
-    } else {
-        "replay"
+    Ok(filter)
+}
+
+async fn replay_or_discard(
+    node: Arc<Node>,
+    choice: Choice,
+    action: ReplayAction,
+) -> JsonResult<Value> {
+    let (verb, done) = match action {
+        ReplayAction::Replay { .. } => ("replay", "replayed"),
+        ReplayAction::Discard => ("discard", "discarded"),
     };
-    let deed = Note {
-        by: choice.by.clone(),
-        why: choice.why.clone(),
-    }
-    .deed(verb, choice.describe())?;
-    let (by, why) = (deed.by.clone(), deed.why.clone());
-    let request = replay::Request {
+    let filter = filter_for_change(&node, &choice)?;
+    let subject = choice.describe();
+    let Choice {
+        by, why, dry_run, ..
+    } = choice;
+    let audit = audit::entry(&Note { by, why }, verb, subject)?;
+    let request = ReplayRequest {
         action,
         filter,
         dry_run,
-        deed,
+        audit: audit.clone(),
     };
 
-    // In a task of its own, so that a caller who hangs up stops it between pages and not within one.
-    let abandoned = host.stopping.child_token();
-    let _hung_up = abandoned.clone().drop_guard();
+    // It runs in a task of its own, so that a caller who hangs up stops it between pages and not
+    // within one.
+    let abandoned = node.stopping.child_token();
+    let _cancel_on_hang_up = abandoned.clone().drop_guard();
     let task = tokio::spawn(async move {
-        host.loaded.cancelled().await;
-        let tally = replay::run(&host, request, || abandoned.is_cancelled()).await?;
+        node.loaded.cancelled().await;
+        let tally = node
+            .engine
+            .replayer
+            .run(request, || abandoned.is_cancelled())
+            .await?;
         if !dry_run {
-            tracing::info!(why, "{} {done} {} dead letters", Printable(&by), tally.done);
+            tracing::info!(
+                why = audit.why,
+                "{} {done} {} dead letters",
+                Printable(&audit.by),
+                tally.done
+            );
         }
         if abandoned.is_cancelled() {
-            return Err(Refusal::unavailable(format!(
+            return Err(ApiError::unavailable(format!(
                 "the host is stopping; {} were {done} so far",
                 tally.done
             )));

@@ -1,220 +1,211 @@
-//! `GET /metrics`, for Prometheus. Labels are plugins, queues and fixed words: nothing that a producer chooses.
+//! `GET /metrics`, for Prometheus. Labels are plugins, queues and fixed words: nothing that a
+//! producer chooses, so that no producer can make the number of series grow.
 
 use std::fmt::{Display, Write};
 
+use andon_amqp::{LinkReport, LinkState};
+use andon_engine::{BOUNDS_US, Histogram, Stats};
+use andon_model::{Count, Counts};
 use axum::{extract::State, http::header::CONTENT_TYPE, response::IntoResponse};
 use serde::Serialize;
 
-use super::App;
-use crate::{
-    broker::{LinkReport, LinkState},
-    dispatch::{BOUNDS_US, Histogram, Stats},
-    reload::View,
-    report::HostReport,
-    store::{Count, Counts},
-};
+use super::extract::NodeState;
+use crate::report::HostReport;
 
-pub(super) async fn metrics(State(host): App) -> impl IntoResponse {
-    let (report, mut page) = (host.report(), Page::default());
-    // The rest matters most when the store cannot be read.
-    let counts = host
-        .pipeline
-        .store
-        .blocking(|store| store.counts())
-        .await
-        .ok();
-    let ready = counts.is_some() && host.loaded.is_cancelled() && report.intake_stopped.is_none();
-    page.family("info", "gauge", "The version of Andon, and the service.");
-    page.sample(
+pub(super) async fn show(State(node): NodeState) -> impl IntoResponse {
+    let report = node.report();
+    // A store that cannot be read does not fail the request, since the other figures matter most
+    // then.
+    let counts = node.engine.services.read(|store| store.counts()).await.ok();
+    let is_ready =
+        counts.is_some() && node.loaded.is_cancelled() && report.intake_stopped.is_none();
+
+    let mut out = Exposition::default();
+    out.family("info", "gauge", "The version of Andon, and the service.");
+    out.sample(
         &[
             ("version", env!("CARGO_PKG_VERSION")),
-            ("service", &host.config().service),
+            ("service", &node.config().service),
         ],
         1,
     );
-    page.family(
+    out.family(
         "ready",
         "gauge",
         "Whether plugins are loaded and the store takes events.",
-    )
-    .sample(&[], u8::from(ready));
-    page.family(
+    );
+    out.sample(&[], u8::from(is_ready));
+    out.family(
         "stalled",
         "gauge",
         "1, for each piece of the host's work that keeps failing.",
     );
     for stall in &report.stalled {
-        page.sample(&[("what", &stall.what)], 1);
+        out.sample(&[("what", &stall.what)], 1);
     }
     if let Some(counts) = &counts {
-        page.totals(counts, &report);
+        write_counts(&mut out, counts, &report);
     }
-    page.plugins(&report);
-    page.links(&report);
+    write_plugins(&mut out, &report);
+    write_links(&mut out, &report.links);
     (
         [(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")],
-        page.text,
+        out.text,
     )
 }
 
-#[derive(Default)]
-struct Page {
-    text: String,
-    family: &'static str,
+fn write_counts(out: &mut Exposition, counts: &Counts, report: &HostReport) {
+    out.family(
+        "events_done_total",
+        "counter",
+        "Events that a plugin has handled.",
+    );
+    for plugin in report.plugins.keys() {
+        out.sample(&[("plugin", plugin)], counts.of(plugin, Count::Done));
+    }
+    out.family("events_waiting", "gauge", "Events that wait for a plugin.");
+    for plugin in report.plugins.keys() {
+        out.sample(&[("plugin", plugin)], counts.of(plugin, Count::Waiting));
+    }
+    out.family(
+        "dead_letters",
+        "gauge",
+        "Dead letters. The plugin is empty for those that reached none.",
+    );
+    for (plugin, cause, count) in counts.dead_groups() {
+        out.sample(&[("plugin", plugin), ("cause", cause)], count);
+    }
+    out.family(
+        "events_scheduled",
+        "gauge",
+        "Timers, delayed events and emits that have not begun.",
+    );
+    out.sample(&[], counts.total(Count::Scheduled));
+    out.family(
+        "outbox_events",
+        "gauge",
+        "Events that the broker has not confirmed.",
+    );
+    out.sample(&[], counts.total(Count::Outbox));
+    out.family(
+        "duplicates_total",
+        "counter",
+        "Duplicates that were dropped.",
+    );
+    out.sample(&[], counts.total(Count::Duplicates));
+    out.family(
+        "events_without_uid_total",
+        "counter",
+        "Events that came without a uid.",
+    );
+    out.sample(&[], counts.total(Count::Anonymous));
 }
 
-/// An enum's name in the API.
-fn word(value: impl Serialize) -> String {
+fn write_plugins(out: &mut Exposition, report: &HostReport) {
+    out.family("plugin_status", "gauge", "1, for each plugin's status.");
+    for (plugin, (view, _)) in &report.plugins {
+        out.sample(
+            &[("plugin", plugin), ("status", &variant_name(view.status))],
+            1,
+        );
+    }
+    out.family("calls_total", "counter", "Calls, by how they ended.");
+    for (plugin, (_, stats)) in &report.plugins {
+        for (outcome, count) in Stats::OUTCOMES.into_iter().zip(stats.calls) {
+            out.sample(&[("plugin", plugin), ("outcome", outcome)], count);
+        }
+    }
+    out.family(
+        "plugin_file_refused",
+        "gauge",
+        "Whether its file is refused or rolled back.",
+    );
+    for (plugin, (view, _)) in &report.plugins {
+        out.sample(&[("plugin", plugin)], u8::from(view.error.is_some()));
+    }
+    out.family("calls_running", "gauge", "Calls that are under way.");
+    for (plugin, (_, stats)) in &report.plugins {
+        out.sample(&[("plugin", plugin)], stats.running);
+    }
+    out.family(
+        "largest_instance_bytes",
+        "gauge",
+        "The most that one instance has held.",
+    );
+    for (plugin, (_, stats)) in &report.plugins {
+        out.sample(&[("plugin", plugin)], stats.largest_instance_bytes);
+    }
+    out.family("call_seconds", "histogram", "How long calls take.");
+    for (plugin, (_, stats)) in &report.plugins {
+        out.histogram(plugin, &stats.call_time);
+    }
+    out.family(
+        "latency_seconds",
+        "histogram",
+        "From an event's arrival until it is done.",
+    );
+    for (plugin, (_, stats)) in &report.plugins {
+        out.histogram(plugin, &stats.latency);
+    }
+}
+
+fn write_links(out: &mut Exposition, links: &[LinkReport]) {
+    out.family(
+        "queue_up",
+        "gauge",
+        "Whether a queue is being consumed, or relayed to.",
+    );
+    for link in links {
+        out.link_sample(link, u8::from(link.state == LinkState::Up));
+    }
+    out.family(
+        "queue_messages_total",
+        "counter",
+        "Messages acked, or confirmed.",
+    );
+    for link in links {
+        out.link_sample(link, link.traffic.messages);
+    }
+    out.family("queue_ready", "gauge", "Messages that wait in the broker.");
+    for link in links {
+        if let Some(ready) = link.traffic.ready {
+            out.link_sample(link, ready);
+        }
+    }
+}
+
+/// An enum's value, as the JSON API names it.
+fn variant_name(value: impl Serialize) -> String {
     serde_json::json!(value)
         .as_str()
         .unwrap_or_default()
         .to_owned()
 }
 
-impl Page {
-    fn totals(&mut self, counts: &Counts, report: &HostReport) {
-        for (family, kind, count, help) in [
-            (
-                "events_done_total",
-                "counter",
-                Count::Done,
-                "Events that a plugin has handled.",
-            ),
-            (
-                "events_waiting",
-                "gauge",
-                Count::Waiting,
-                "Events that wait for a plugin.",
-            ),
-        ] {
-            self.family(family, kind, help);
-            report
-                .plugins
-                .keys()
-                .for_each(|plugin| self.sample(&[("plugin", plugin)], counts.of(plugin, count)));
-        }
-        self.family(
-            "dead_letters",
-            "gauge",
-            "Dead letters. The plugin is empty for those that reached none.",
-        );
-        counts
-            .dead_groups()
-            .for_each(|(plugin, cause, n)| self.sample(&[("plugin", plugin), ("cause", cause)], n));
-        for (family, kind, count, help) in [
-            (
-                "events_scheduled",
-                "gauge",
-                Count::Scheduled,
-                "Timers, delayed events and emits that have not begun.",
-            ),
-            (
-                "outbox_events",
-                "gauge",
-                Count::Outbox,
-                "Events that the broker has not confirmed.",
-            ),
-            (
-                "duplicates_total",
-                "counter",
-                Count::Duplicates,
-                "Duplicates that were dropped.",
-            ),
-            (
-                "events_without_uid_total",
-                "counter",
-                Count::Anonymous,
-                "Events that came without a uid.",
-            ),
-        ] {
-            self.family(family, kind, help)
-                .sample(&[], counts.total(count));
-        }
-    }
+/// Writes Prometheus's text exposition format.
+#[derive(Default)]
+struct Exposition {
+    text: String,
+    family: &'static str,
+}
 
-    fn plugins(&mut self, HostReport { plugins, .. }: &HostReport) {
-        self.family("plugin_status", "gauge", "1, for each plugin's status.");
-        for (plugin, (view, _)) in plugins {
-            self.sample(&[("plugin", plugin), ("status", &word(view.status))], 1);
-        }
-        self.family("calls_total", "counter", "Calls, by how they ended.");
-        for (plugin, (_, stats)) in plugins {
-            for (outcome, n) in Stats::OUTCOMES.into_iter().zip(stats.calls) {
-                self.sample(&[("plugin", plugin), ("outcome", outcome)], n);
-            }
-        }
-        let mut gauge = |family, help, value: fn(&View, &Stats) -> usize| {
-            self.family(family, "gauge", help);
-            plugins.iter().for_each(|(plugin, (view, stats))| {
-                self.sample(&[("plugin", plugin)], value(view, stats))
-            });
-        };
-        gauge(
-            "plugin_file_refused",
-            "Whether its file is refused or rolled back.",
-            |view, _| view.error.is_some().into(),
-        );
-        gauge("calls_running", "Calls that are under way.", |_, stats| {
-            stats.running
-        });
-        gauge(
-            "largest_instance_bytes",
-            "The most that one instance has held.",
-            |_, stats| stats.largest_instance_bytes,
-        );
-
-        self.family("call_seconds", "histogram", "How long calls take.");
-        plugins
-            .iter()
-            .for_each(|(plugin, (_, stats))| self.histogram(plugin, &stats.call_time));
-        self.family(
-            "latency_seconds",
-            "histogram",
-            "From an event's arrival until it is done.",
-        );
-        plugins
-            .iter()
-            .for_each(|(plugin, (_, stats))| self.histogram(plugin, &stats.latency));
-    }
-
-    fn links(&mut self, HostReport { links, .. }: &HostReport) {
-        let mut each = |family, kind, help, value: fn(&LinkReport) -> Option<u64>| {
-            self.family(family, kind, help);
-            for (link, value) in links.iter().filter_map(|link| Some((link, value(link)?))) {
-                self.sample(&[("role", &word(link.role)), ("queue", &link.name)], value);
-            }
-        };
-        each(
-            "queue_up",
-            "gauge",
-            "Whether a queue is being consumed, or relayed to.",
-            |link| Some((link.state == LinkState::Up).into()),
-        );
-        each(
-            "queue_messages_total",
-            "counter",
-            "Messages acked, or confirmed.",
-            |link| Some(link.traffic.messages),
-        );
-        each(
-            "queue_ready",
-            "gauge",
-            "Messages that wait in the broker.",
-            |link| link.traffic.ready.map(u64::from),
-        );
-    }
-
-    fn family(&mut self, family: &'static str, kind: &str, help: &str) -> &mut Self {
+impl Exposition {
+    /// Begins a metric family. The samples that follow belong to it.
+    fn family(&mut self, family: &'static str, kind: &str, help: &str) {
         self.family = family;
-        let _ = writeln!(
-            self.text,
-            "# HELP andon_{family} {help}\n# TYPE andon_{family} {kind}"
-        );
-        self
+        let _ = writeln!(self.text, "# HELP andon_{family} {help}");
+        let _ = writeln!(self.text, "# TYPE andon_{family} {kind}");
     }
 
     fn sample(&mut self, labels: &[(&str, &str)], value: impl Display) {
         self.line("", labels, value);
+    }
+
+    fn link_sample(&mut self, link: &LinkReport, value: impl Display) {
+        self.sample(
+            &[("role", &variant_name(link.role)), ("queue", &link.name)],
+            value,
+        );
     }
 
     fn histogram(&mut self, plugin: &str, histogram: &Histogram) {
@@ -233,14 +224,9 @@ impl Page {
     }
 
     fn line(&mut self, suffix: &str, labels: &[(&str, &str)], value: impl Display) {
-        let escaped = |text: &str| {
-            text.replace('\\', r"\\")
-                .replace('"', "\\\"")
-                .replace('\n', r"\n")
-        };
         let labels: Vec<_> = labels
             .iter()
-            .map(|(name, value)| format!("{name}=\"{}\"", escaped(value)))
+            .map(|(name, value)| format!("{name}=\"{}\"", escape(value)))
             .collect();
         let labels = if labels.is_empty() {
             String::new()
@@ -249,4 +235,11 @@ impl Page {
         };
         let _ = writeln!(self.text, "andon_{}{suffix}{labels} {value}", self.family);
     }
+}
+
+fn escape(label: &str) -> String {
+    label
+        .replace('\\', r"\\")
+        .replace('"', "\\\"")
+        .replace('\n', r"\n")
 }

@@ -9,29 +9,33 @@ use include_dir::{Dir, include_dir};
 
 static PAGES: Dir = include_dir!("$CARGO_MANIFEST_DIR/pages");
 
-/// Nothing is loaded from elsewhere, no text can become markup, and no other site can frame the buttons.
+/// Nothing is loaded from elsewhere, no text can become markup, and no other site can frame the
+/// buttons.
 const POLICY: &str = "default-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; \
                       require-trusted-types-for 'script'";
 
 pub(super) fn routes<S: Clone + Send + Sync + 'static>() -> Router<S> {
-    PAGES.files().fold(Router::new(), |routes, file| {
+    let mut routes = Router::new();
+    for file in PAGES.files() {
         let name = file.path().to_string_lossy();
-        let media = match name.rsplit('.').next() {
-            Some("html") => "text/html; charset=utf-8",
-            Some("css") => "text/css",
-            Some("js") => "text/javascript",
-            Some("svg") => "image/svg+xml",
-            _ => "application/yaml",
-        };
         let headers = [
-            (CONTENT_TYPE, media),
+            (CONTENT_TYPE, media_type(&name)),
             (CONTENT_SECURITY_POLICY, POLICY),
             (X_CONTENT_TYPE_OPTIONS, "nosniff"),
             (CACHE_CONTROL, "no-cache"),
         ];
-        routes.route(
-            &format!("/{}", name.trim_end_matches("index.html")),
-            get(async move || (headers, file.contents())),
-        )
-    })
+        let path = format!("/{}", name.trim_end_matches("index.html"));
+        routes = routes.route(&path, get(async move || (headers, file.contents())));
+    }
+    routes
+}
+
+fn media_type(file_name: &str) -> &'static str {
+    match file_name.rsplit('.').next() {
+        Some("html") => "text/html; charset=utf-8",
+        Some("css") => "text/css",
+        Some("js") => "text/javascript",
+        Some("svg") => "image/svg+xml",
+        _ => "application/yaml",
+    }
 }

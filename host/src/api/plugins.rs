@@ -1,34 +1,30 @@
-//! `/v1/plugins`: what each plugin is doing, and an operator's orders to it.
+//! `/v1/plugins`: what each plugin is doing, and an operator's commands to it.
 
 use std::collections::BTreeMap;
 
+use andon_engine::Stats;
+use andon_model::{CallLimits, Count, Counts, Name, PluginCommand, PluginStatus};
 use axum::{
     Json,
-    extract::{Path, State, rejection::PathRejection},
-    http::StatusCode,
+    extract::{Path, State},
 };
 use serde::Serialize;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::{
-    App, Refusal,
-    audit::Note,
-    reply::{Answer, Ask, List},
+    audit,
+    error::{ApiError, JsonResult},
+    extract::{JsonBody, NodeState, PathResult},
+    types::{List, Note},
 };
-use crate::{
-    dispatch::Stats,
-    event::Name,
-    reload::{CallLimits, PluginOrder, Status},
-    report::HostReport,
-    store::{Count, Counts},
-};
+use crate::{node::Node, report::HostReport};
 
 #[derive(Serialize)]
 pub(super) struct PluginItem {
     name: Name,
     version: Option<String>,
     label: Option<String>,
-    status: Status,
+    status: PluginStatus,
     done: i64,
     waiting: i64,
     dead: i64,
@@ -36,9 +32,16 @@ pub(super) struct PluginItem {
     previous: Option<String>,
     error: Option<String>,
     limits: Option<CallLimits>,
-    /// Against those limits, since the host started.
-    used: Value,
+    used: Usage,
     calls: BTreeMap<&'static str, u64>,
+}
+
+/// What the plugin has used of its limits, since the host started.
+#[derive(Serialize)]
+struct Usage {
+    largest_instance_bytes: usize,
+    longest_call_ms: f64,
+    running: usize,
 }
 
 pub(super) fn items(report: HostReport, counts: &Counts) -> Vec<PluginItem> {
@@ -56,41 +59,41 @@ pub(super) fn items(report: HostReport, counts: &Counts) -> Vec<PluginItem> {
             previous: view.previous.map(|version| version.to_string()),
             error: view.error,
             limits: view.limits,
-            used: json!({
-                "longest_call_ms": stats.longest_call_us as f64 / 1000.0,
-                "largest_instance_bytes": stats.largest_instance_bytes,
-                "running": stats.running,
-            }),
+            used: Usage {
+                largest_instance_bytes: stats.largest_instance_bytes,
+                longest_call_ms: stats.longest_call_us as f64 / 1000.0,
+                running: stats.running,
+            },
             calls: Stats::OUTCOMES.into_iter().zip(stats.calls).collect(),
             name,
         });
     items.collect()
 }
 
-pub(super) async fn list(State(host): App) -> Answer<List<PluginItem>> {
-    let counts = host.pipeline.store.blocking(|store| store.counts()).await?;
-    Ok(Json(List {
-        items: items(host.service_report(), &counts),
-        next: None,
-    }))
+async fn current_items(node: &Node) -> Result<Vec<PluginItem>, ApiError> {
+    let counts = node.engine.services.read(|store| store.counts()).await?;
+    Ok(items(node.service_report(), &counts))
 }
 
-pub(super) async fn order(
-    State(host): App,
-    path: Result<Path<(Name, PluginOrder)>, PathRejection>,
-    Ask(note): Ask<Note>,
-) -> Answer<PluginItem> {
-    let Path((name, order)) = path?;
-    if host.plugins.exists(&name) {
-        let deed = note.deed(json!(order).as_str().unwrap_or_default(), &name)?;
-        host.order(&name, order, deed)
+pub(super) async fn list(State(node): NodeState) -> JsonResult<List<PluginItem>> {
+    Ok(Json(List::whole(current_items(&node).await?)))
+}
+
+pub(super) async fn command(
+    State(node): NodeState,
+    path: PathResult<(Name, PluginCommand)>,
+    JsonBody(note): JsonBody<Note>,
+) -> JsonResult<PluginItem> {
+    let Path((name, command)) = path?;
+    if node.engine.plugins.exists(&name) {
+        let audit = audit::entry(&note, json!(command).as_str().unwrap_or_default(), &name)?;
+        node.command(&name, command, audit)
             .await
-            .map_err(|error| Refusal::new(StatusCode::CONFLICT, error))?;
+            .map_err(ApiError::conflict)?;
     }
-    let Json(all) = list(State(host)).await?;
-    all.items
+    let item = current_items(&node)
+        .await?
         .into_iter()
-        .find(|item| item.name == name)
-        .map(Json)
-        .ok_or_else(|| Refusal::no_plugin(&name))
+        .find(|item| item.name == name);
+    item.map(Json).ok_or_else(|| ApiError::no_plugin(&name))
 }

@@ -1,17 +1,15 @@
 //! `/v1/switches`: turns an event ID off, or mutes an alert name, for one tenant or for all.
 
+use andon_model::{MAX_NAME_BYTES, Name, Switch};
 use axum::{Json, extract::State};
-use serde::Deserialize;
-use serde_json::{Value, json};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use super::{
-    App, Refusal,
-    audit::Note,
-    reply::{Answer, Ask, List},
-};
-use crate::{
-    event::{MAX_NAME_BYTES, Name},
-    store::Switch,
+    audit,
+    error::{ApiError, JsonResult},
+    extract::{JsonBody, NodeState},
+    types::{List, Note},
 };
 
 #[derive(Deserialize)]
@@ -26,25 +24,42 @@ pub(super) struct Flip {
     why: String,
 }
 
-/// Those that are off.
-pub(super) async fn list(State(host): App) -> Answer<List<Value>> {
-    let switches = host.pipeline.switches().borrow().clone();
-    let items = switches.0.iter().filter_map(|switch| match switch {
-        Switch::Event { tenant, id } => {
-            Some(json!({ "tenant": tenant, "event_id": id.0, "alert": null }))
-        }
-        Switch::Alert { tenant, name } => {
-            Some(json!({ "tenant": tenant, "event_id": null, "alert": name }))
-        }
-        Switch::Plugin(_) | Switch::Runaway { .. } => None,
-    });
-    Ok(Json(List {
-        items: items.collect(),
-        next: None,
-    }))
+#[derive(Serialize)]
+pub(super) struct SwitchItem {
+    alert: Option<Name>,
+    event_id: Option<u32>,
+    /// `None` for every tenant.
+    tenant: Option<Name>,
 }
 
-pub(super) async fn flip(State(host): App, Ask(flip): Ask<Flip>) -> Answer<List<Value>> {
+/// Lists the switches that are off.
+pub(super) async fn list(State(node): NodeState) -> JsonResult<List<SwitchItem>> {
+    let switches = node.engine.switches.current();
+    let items = switches
+        .0
+        .iter()
+        .cloned()
+        .filter_map(|switch| match switch {
+            Switch::Event { tenant, id } => Some(SwitchItem {
+                alert: None,
+                event_id: Some(id.0),
+                tenant,
+            }),
+            Switch::Alert { tenant, name } => Some(SwitchItem {
+                alert: Some(name),
+                event_id: None,
+                tenant,
+            }),
+            // These show in the plugin's status.
+            Switch::Plugin(_) | Switch::Runaway { .. } => None,
+        });
+    Ok(Json(List::whole(items.collect())))
+}
+
+pub(super) async fn set(
+    State(node): NodeState,
+    JsonBody(flip): JsonBody<Flip>,
+) -> JsonResult<List<SwitchItem>> {
     let Flip {
         on,
         tenant,
@@ -53,31 +68,27 @@ pub(super) async fn flip(State(host): App, Ask(flip): Ask<Flip>) -> Answer<List<
         by,
         why,
     } = flip;
-    let text = |value: Value| {
-        value
-            .as_str()
-            .map_or_else(|| value.to_string().into(), Name::from)
-    };
-    let tenant = tenant.map(text);
+    let tenant = tenant.map(as_name);
     if tenant
         .iter()
         .chain(&alert)
         .any(|name| name.len() > MAX_NAME_BYTES)
     {
-        return Err(Refusal::bad(format!(
+        return Err(ApiError::bad_request(format!(
             "a tenant or an alert's name may have {MAX_NAME_BYTES} bytes"
         )));
     }
-    let whom = tenant.as_ref().map_or("every tenant".to_owned(), |tenant| {
-        format!("tenant {tenant:?}")
-    });
+    let whom = match &tenant {
+        Some(tenant) => format!("tenant {tenant:?}"),
+        None => "every tenant".to_owned(),
+    };
     let (subject, switch) = match (event_id, alert) {
         (Some(id), None) => {
-            let id = host
+            let id = node
                 .config()
                 .catalogue()
-                .resolve(&text(id))
-                .map_err(Refusal::bad)?;
+                .resolve(&as_name(id))
+                .map_err(ApiError::bad_request)?;
             (
                 format!("event {id} for {whom}"),
                 Switch::Event { tenant, id },
@@ -87,9 +98,18 @@ pub(super) async fn flip(State(host): App, Ask(flip): Ask<Flip>) -> Answer<List<
             format!("alert {name} for {whom}"),
             Switch::Alert { tenant, name },
         ),
-        _ => return Err(Refusal::bad("give either event_id or alert")),
+        _ => return Err(ApiError::bad_request("give either event_id or alert")),
     };
-    let deed = Note { by, why }.deed(if on { "switch on" } else { "switch off" }, subject)?;
-    host.pipeline.switch(switch, !on, Some(deed)).await?;
-    list(State(host)).await
+    let action = if on { "switch on" } else { "switch off" };
+    let audit = audit::entry(&Note { by, why }, action, subject)?;
+    node.engine.switches.set(switch, !on, Some(audit)).await?;
+    list(State(node)).await
+}
+
+/// A tenant or an event ID may be given as a number or as a string.
+fn as_name(value: Value) -> Name {
+    match value {
+        Value::String(text) => text.into(),
+        other => other.to_string().into(),
+    }
 }

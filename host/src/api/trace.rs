@@ -1,67 +1,20 @@
 //! `GET /v1/events/{uid}`: one event's whole life.
 
-use std::collections::BTreeMap;
-
+use andon_model::{DeadFilter, Event, Name, Page, Record, Step, Version, rfc3339};
 use axum::{
     Json,
-    extract::{Path, State, rejection::PathRejection},
-    http::StatusCode,
+    extract::{Path, State},
 };
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json, value::RawValue};
+use serde_json::{Value, json};
 
 use super::{
-    App, Refusal,
-    dead::DeadItem,
-    reply::{Answer, Query, shown},
-};
-use crate::{
-    event::{Event, Name, rfc3339},
-    store::{DeadFilter, Page, Record, Step},
+    error::{ApiError, JsonResult},
+    extract::{NodeState, PathResult, Query},
+    items::{DeadItem, EventItem},
 };
 
-/// Under `[envelope]` names, these can be in `meta` too.
-const OWN_FIELDS: [&str; 5] = ["event_id", "uid", "tenant", "key", "data"];
-
-/// An event as an envelope, which can be sent again as it is.
-#[derive(Serialize)]
-pub(super) struct EventItem {
-    event_id: u32,
-    uid: Name,
-    tenant: Name,
-    key: Option<Name>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    time: Option<String>,
-    #[serde(flatten)]
-    meta: BTreeMap<String, String>,
-    data: Box<RawValue>,
-}
-
-impl From<&Event> for EventItem {
-    fn from(event: &Event) -> Self {
-        let Event {
-            id,
-            uid,
-            tenant,
-            key,
-            meta,
-            ..
-        } = event.clone();
-        let time = event.meta("time").is_none().then(|| rfc3339(event.time_ms));
-        Self {
-            event_id: id.0,
-            uid,
-            tenant,
-            key,
-            time,
-            meta: meta
-                .into_iter()
-                .filter(|(name, _)| !OWN_FIELDS.contains(&name.as_str()))
-                .collect(),
-            data: shown(event.data.as_bytes()),
-        }
-    }
-}
+const MAX_DEAD_LETTERS: usize = 1000;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -79,68 +32,67 @@ pub(super) struct Trace {
     dead: Vec<DeadItem>,
 }
 
-pub(super) async fn trace(
-    State(host): App,
-    uid: Result<Path<Name>, PathRejection>,
+pub(super) async fn show(
+    State(node): NodeState,
+    uid: PathResult<Name>,
     Query(TraceQuery { tenant }): Query<TraceQuery>,
-) -> Answer<Trace> {
+) -> JsonResult<Trace> {
     let Path(uid) = uid?;
-    let (filter, wanted) = (
-        DeadFilter {
-            uid: Some(uid.clone()),
-            tenant: tenant.clone(),
-            ..DeadFilter::default()
-        },
-        uid.clone(),
-    );
-    let read = host.pipeline.store.blocking(move |store| {
-        Ok((
-            store.history(&wanted)?,
-            store.dead(
-                &store.search_dead(filter)?,
-                Page {
-                    after: 0,
-                    rows: 1000,
-                },
-            )?,
-        ))
+    let filter = DeadFilter {
+        uid: Some(uid.clone()),
+        tenant: tenant.clone(),
+        ..DeadFilter::default()
+    };
+    let wanted = uid.clone();
+    let read = node.engine.services.read(move |store| {
+        let records = store.history(&wanted)?;
+        let search = store.search_dead(filter)?;
+        let dead = store.dead(
+            &search,
+            Page {
+                after: 0,
+                rows: MAX_DEAD_LETTERS,
+            },
+        )?;
+        Ok((records, dead))
     });
     let (mut records, dead) = read.await?;
-    records.retain(|record| {
-        tenant
-            .as_ref()
-            .is_none_or(|tenant| *tenant == record.tenant)
-    });
+    if let Some(tenant) = tenant {
+        records.retain(|record| record.tenant == tenant);
+    }
     if records.is_empty() && dead.is_empty() {
-        return Err(Refusal::new(
-            StatusCode::NOT_FOUND,
-            format!("the history holds no event with the uid {uid}"),
-        ));
+        return Err(ApiError::not_found(format!(
+            "the history holds no event with the uid {uid}"
+        )));
     }
 
-    let mut events: Vec<&Event> = records
-        .iter()
-        .filter_map(|record| {
-            if let Step::Received { event, .. } = &record.step {
-                Some(&**event)
-            } else {
-                None
-            }
-        })
-        .collect();
+    let mut events: Vec<&Event> = records.iter().filter_map(received_event).collect();
     events.dedup();
-    let events = events.into_iter().map(EventItem::from).collect();
     Ok(Json(Trace {
         uid,
-        events,
-        steps: records.iter().map(step).collect(),
+        events: events.into_iter().map(EventItem::from).collect(),
+        steps: records.iter().map(step_item).collect(),
         dead: dead.iter().map(DeadItem::from).collect(),
     }))
 }
 
-fn step(record: &Record) -> Value {
-    let text = |version: &Option<crate::store::Version>| version.map(|version| version.to_string());
-    let mut step = match &record.step {
+fn received_event(record: &Record) -> Option<&Event> {
+    match &record.step {
+        Step::Received { event, .. } => Some(event),
+        _ => None,
+    }
+}
+
+fn step_item(record: &Record) -> Value {
+    let mut item = step_fields(&record.step);
+    item["at"] = json!(rfc3339(record.at_ms));
+    item["event_id"] = json!(record.event_id.0);
+    item["tenant"] = json!(record.tenant);
+    item
+}
+
+fn step_fields(step: &Step) -> Value {
+    match step {
         Step::Received { source, .. } => json!({ "step": "received", "source": source }),
         Step::Delayed { until_ms } => json!({ "step": "delayed", "until": rfc3339(*until_ms) }),
         Step::SwitchedOff => json!({ "step": "switched_off" }),
@@ -161,7 +113,13 @@ fn step(record: &Record) -> Value {
                 .iter()
                 .map(|(id, uid)| json!({ "event_id": id.0, "uid": uid }))
                 .collect();
-            json!({ "step": "done", "plugin": plugin, "version": text(version), "attempt": attempt, "emitted": emitted })
+            json!({
+                "step": "done",
+                "plugin": plugin,
+                "version": version.as_ref().map(Version::to_string),
+                "attempt": attempt,
+                "emitted": emitted,
+            })
         }
         Step::Cancelled { plugin } => json!({ "step": "cancelled", "plugin": plugin }),
         Step::Failed {
@@ -172,8 +130,13 @@ fn step(record: &Record) -> Value {
             reason,
             retry_ms,
         } => json!({
-            "step": "failed", "plugin": plugin, "version": text(version), "attempt": attempt,
-            "cause": cause, "reason": reason, "until": rfc3339(*retry_ms),
+            "step": "failed",
+            "plugin": plugin,
+            "version": version.as_ref().map(Version::to_string),
+            "attempt": attempt,
+            "cause": cause,
+            "reason": reason,
+            "until": rfc3339(*retry_ms),
         }),
         Step::Dead {
             plugin,
@@ -183,25 +146,28 @@ fn step(record: &Record) -> Value {
             reason,
             id,
         } => json!({
-            "step": "dead", "plugin": plugin, "version": text(version), "attempt": attempt,
-            "cause": cause, "reason": reason, "id": id,
+            "step": "dead",
+            "plugin": plugin,
+            "version": version.as_ref().map(Version::to_string),
+            "attempt": attempt,
+            "cause": cause,
+            "reason": reason,
+            "id": id,
         }),
         Step::Replayed {
             id,
             by,
             why,
             corrected_as,
-        } => {
-            json!({ "step": "replayed", "id": id, "by": by, "why": why, "corrected_as": corrected_as })
-        }
+        } => json!({
+            "step": "replayed",
+            "id": id,
+            "by": by,
+            "why": why,
+            "corrected_as": corrected_as,
+        }),
         Step::Discarded { id, by, why } => {
             json!({ "step": "discarded", "id": id, "by": by, "why": why })
         }
-    };
-    (step["at"], step["event_id"], step["tenant"]) = (
-        json!(rfc3339(record.at_ms)),
-        json!(record.event_id.0),
-        json!(record.tenant),
-    );
-    step
+    }
 }

@@ -11,7 +11,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use serde::Deserialize;
 use tokio::process::Command;
 
-use super::{Language, Project};
+use super::project::{Language, Project};
 
 const TARGET: &str = "wasm32-unknown-unknown";
 
@@ -28,54 +28,43 @@ impl Project {
         let scratch = tempfile::tempdir()?;
         let built = scratch.path().join("plugin.wasm");
         let path = match self.language {
-            Language::Rust => self.cargo().await?,
+            Language::Rust => self.build_rust().await?,
             Language::Python => {
-                let mut command = self.tool(".venv/bin", "componentize-py");
-                command.args([
-                    "--quiet",
-                    "--wit-path",
-                    "wit",
-                    "--world",
-                    "plugin",
-                    "componentize",
-                    "andon.component",
-                ]);
-                command.arg("--output").arg(&built).stdout(io::stderr());
-                // Its packages are built in, whether or not it is active.
-                command.envs(
-                    Some(self.folder.join(".venv"))
-                        .filter(|venv| venv.exists())
-                        .map(|venv| ("VIRTUAL_ENV", venv)),
-                );
-                run(command, "pip install componentize-py==0.25.1").await?;
+                self.build_python(&built).await?;
                 built
             }
             Language::Js => {
-                let mut command = self.tool("node_modules/.bin", "jco");
-                command.args([
-                    "componentize",
-                    "component.js",
-                    "--bundle",
-                    "--bundle-config",
-                    "andon/bundle.js",
-                ]);
-                command
-                    .args([
-                        "--wit",
-                        "wit",
-                        "--world-name",
-                        "plugin",
-                        "--disable",
-                        "http",
-                        "fetch-event",
-                        "--out",
-                    ])
-                    .arg(&built);
-                run(command, "npm install").await?;
+                self.build_js(&built).await?;
                 built
             }
         };
         fs::read(&path).with_context(|| format!("cannot read {}", path.display()))
+    }
+
+    async fn build_python(&self, output: &Path) -> Result<()> {
+        let mut command = self.tool(".venv/bin", "componentize-py");
+        command.args(["--quiet", "--wit-path", "wit", "--world", "plugin"]);
+        command.args(["componentize", "andon.component"]);
+        command.arg("--output").arg(output).stdout(io::stderr());
+        // The packages of the project's virtual environment are built in, whether or not it is
+        // active.
+        let venv = self.folder.join(".venv");
+        if venv.exists() {
+            command.env("VIRTUAL_ENV", venv);
+        }
+        run(command, "pip install componentize-py==0.25.1").await?;
+        Ok(())
+    }
+
+    async fn build_js(&self, output: &Path) -> Result<()> {
+        let mut command = self.tool("node_modules/.bin", "jco");
+        command.args(["componentize", "component.js"]);
+        command.args(["--bundle", "--bundle-config", "andon/bundle.js"]);
+        command.args(["--wit", "wit", "--world-name", "plugin"]);
+        command.args(["--disable", "http", "fetch-event"]);
+        command.arg("--out").arg(output);
+        run(command, "npm install").await?;
+        Ok(())
     }
 
     /// The project's own copy, or else the one on the path.
@@ -98,7 +87,7 @@ impl Project {
         command
     }
 
-    async fn cargo(&self) -> Result<PathBuf> {
+    async fn build_rust(&self) -> Result<PathBuf> {
         const GET_RUST: &str = "curl --proto '=https' -sSf https://sh.rustup.rs | sh";
         let mut rustc = self.command(env::var_os("RUSTC").unwrap_or("rustc".into()).as_ref());
         rustc.args(["--print", "target-libdir", "--target", TARGET]);
@@ -131,7 +120,8 @@ impl Project {
 
 /// Returns what it printed.
 async fn run(mut command: Command, install: &str) -> Result<String> {
-    let name = Path::new(command.as_std().get_program())
+    let program = Path::new(command.as_std().get_program());
+    let name = program
         .file_name()
         .unwrap_or_default()
         .display()

@@ -1,4 +1,5 @@
-//! Tells when a project's source has been saved. It looks at the files, since not every file system sends events.
+//! Tells when a project's source has been saved. It polls the files, since not every file system
+//! sends events.
 
 use std::{
     collections::BTreeMap,
@@ -7,9 +8,9 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-const LOOK_EVERY: Duration = Duration::from_millis(150);
-const SOURCE: [&str; 8] = ["rs", "py", "js", "mjs", "ts", "json", "toml", "wit"];
-const NOT_SOURCE: [&str; 5] = [
+const POLL_EVERY: Duration = Duration::from_millis(150);
+const SOURCE_EXTENSIONS: [&str; 8] = ["rs", "py", "js", "mjs", "ts", "json", "toml", "wit"];
+const IGNORED_NAMES: [&str; 5] = [
     "target",
     "node_modules",
     "__pycache__",
@@ -17,7 +18,13 @@ const NOT_SOURCE: [&str; 5] = [
     "andon.toml",
 ];
 
-type Stamps = BTreeMap<PathBuf, (Option<SystemTime>, u64)>;
+type Stamps = BTreeMap<PathBuf, Stamp>;
+
+#[derive(PartialEq)]
+struct Stamp {
+    modified: Option<SystemTime>,
+    bytes: u64,
+}
 
 pub struct Sources {
     folder: PathBuf,
@@ -36,7 +43,7 @@ impl Sources {
     pub async fn saved(&mut self) {
         let mut changed = false;
         loop {
-            tokio::time::sleep(LOOK_EVERY).await;
+            tokio::time::sleep(POLL_EVERY).await;
             let now = stamps(&self.folder);
             if now == self.stamps && changed {
                 return;
@@ -50,21 +57,25 @@ impl Sources {
 fn stamps(folder: &Path) -> Stamps {
     let mut found = Stamps::new();
     for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
-        let (name, path) = (
-            entry.file_name().to_string_lossy().into_owned(),
-            entry.path(),
-        );
-        if name.starts_with('.') || NOT_SOURCE.contains(&name.as_str()) {
+        let name = entry.file_name().to_string_lossy().into_owned();
+        let path = entry.path();
+        if name.starts_with('.') || IGNORED_NAMES.contains(&name.as_str()) {
             continue;
         }
         if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
             found.extend(stamps(&path));
         } else if path
             .extension()
-            .is_some_and(|extension| SOURCE.iter().any(|source| extension == *source))
+            .is_some_and(|extension| SOURCE_EXTENSIONS.iter().any(|source| extension == *source))
             && let Ok(file) = fs::metadata(&path)
         {
-            found.insert(path, (file.modified().ok(), file.len()));
+            found.insert(
+                path,
+                Stamp {
+                    modified: file.modified().ok(),
+                    bytes: file.len(),
+                },
+            );
         }
     }
     found

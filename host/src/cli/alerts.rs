@@ -2,13 +2,13 @@
 
 use anyhow::Result;
 use clap::{Args, Subcommand};
-use reqwest::Method;
 use serde::Serialize;
 
 use super::{
-    Client, Note,
+    client::Client,
     output::{Fields, Table, print, print_fields},
 };
+use crate::api::types::Note;
 
 #[derive(Args)]
 #[command(args_conflicts_with_subcommands = true)]
@@ -55,7 +55,7 @@ impl Alerts {
     pub(super) async fn run(self, client: &Client) -> Result<()> {
         match self.verb.unwrap_or(Verb::List(self.list)) {
             Verb::List(list) => {
-                let columns = [
+                let mut columns = vec![
                     "id",
                     "raised_at",
                     "level",
@@ -64,25 +64,23 @@ impl Alerts {
                     "key",
                     "name",
                     "text",
-                    "cleared_by",
                 ];
-                let columns = &columns[..columns.len() - usize::from(list.status != "cleared")];
+                if list.status == "cleared" {
+                    columns.push("cleared_by");
+                }
                 client
-                    .list("alerts", &list, list.limit, columns, "no such alerts")
+                    .list("alerts", &list, list.limit, &columns, "no such alerts")
                     .await
             }
             Verb::Show { id } => {
                 client
-                    .report(
-                        client.request(Method::GET, &["alerts", &id.to_string()]),
-                        show,
-                    )
+                    .report(client.get(&["alerts", &id.to_string()]), show)
                     .await
             }
             Verb::Clear { ids, note } => {
                 for id in ids {
                     let request = client
-                        .request(Method::POST, &["alerts", &id.to_string(), "clear"])
+                        .post(&["alerts", &id.to_string(), "clear"])
                         .json(&note);
                     client
                         .report(request, |alert| {
@@ -98,16 +96,22 @@ impl Alerts {
 
 fn show(alert: Fields) -> Result<()> {
     let names = [
-        "id", "status", "level", "plugin", "tenant", "key", "name", "text", "to", "data",
+        "id",
+        "status",
+        "level",
+        "plugin",
+        "tenant",
+        "key",
+        "name",
+        "text",
+        "to",
+        "data",
+        "raised_at",
+        "updated_at",
+        "cleared_at",
+        "cleared_by",
     ];
-    print_fields(
-        &alert,
-        &[
-            &names[..],
-            &["raised_at", "updated_at", "cleared_at", "cleared_by"],
-        ]
-        .concat(),
-    )?;
+    print_fields(&alert, &names)?;
     print("")?;
     match &*alert.list("sends")? {
         [] => print("no channel has taken it up"),

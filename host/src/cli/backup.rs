@@ -6,8 +6,8 @@ use anyhow::{Result, bail};
 use bytesize::ByteSize;
 use clap::Args;
 
-use super::{Options, output::print};
-use crate::{config::StorePlace, store};
+use super::{options::Options, output::print};
+use crate::config::StorePlace;
 
 #[derive(Args)]
 pub(super) struct Backup {
@@ -22,14 +22,14 @@ impl Backup {
                 "the store is in PostgreSQL: back it up with that server's tools, such as pg_dump"
             );
         };
-        let bytes = store::backup(&from, &self.folder)?;
-        match options.json {
-            true => print(serde_json::json!({ "folder": self.folder, "bytes": bytes })),
-            false => print(format_args!(
-                "copied the store to {} ({})",
-                self.folder.display(),
-                ByteSize(bytes)
-            )),
+        let bytes = andon_store::backup(&from, &self.folder)?;
+        if options.json {
+            return print(serde_json::json!({ "folder": self.folder, "bytes": bytes }));
         }
+        print(format_args!(
+            "copied the store to {} ({})",
+            self.folder.display(),
+            ByteSize(bytes)
+        ))
     }
 }

@@ -4,13 +4,17 @@ use std::net::{Ipv4Addr, SocketAddr};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use reqwest::{Method, RequestBuilder, StatusCode, Url, header::HeaderValue, redirect};
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use serde_json::value::RawValue;
 
 use super::{
-    Options,
+    options::Options,
     output::{Column, Fields, Table, print},
 };
+use crate::api::types::{ErrorBody, List};
+
+/// The most that the host puts in one page of a list.
+const PAGE_ROWS: usize = 10_000;
 
 pub(super) struct Client {
     /// For requests that change nothing.
@@ -22,28 +26,6 @@ pub(super) struct Client {
     pub json: bool,
 }
 
-/// The host's answer when it refuses a request.
-#[derive(Debug, Deserialize)]
-pub(super) struct Refused {
-    error: String,
-    /// Set if one event is at fault.
-    pub event: Option<RefusedEvent>,
-}
-
-#[derive(Debug, Deserialize)]
-pub(super) struct RefusedEvent {
-    pub index: usize,
-    pub error: String,
-}
-
-impl std::fmt::Display for Refused {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        crate::printable::Printable(&self.error).fmt(f)
-    }
-}
-
-impl std::error::Error for Refused {}
-
 fn http_client(base: &Url, redirects: redirect::Policy) -> Result<reqwest::Client> {
     let mut builder = reqwest::Client::builder().no_proxy().redirect(redirects);
     if base.scheme() == "http" {
@@ -53,13 +35,23 @@ fn http_client(base: &Url, redirects: redirect::Policy) -> Result<reqwest::Clien
     Ok(builder.build()?)
 }
 
-/// Any other redirect turns a POST into a GET, and a proxy's login page would then pass for the host's answer.
+/// Any other redirect turns a POST into a GET, and a proxy's login page would then pass for the
+/// host's answer.
 fn follow_307_and_308(attempt: redirect::Attempt) -> redirect::Action {
     match attempt.status() {
         StatusCode::TEMPORARY_REDIRECT | StatusCode::PERMANENT_REDIRECT => {
             redirect::Policy::default().redirect(attempt)
         }
         _ => attempt.stop(),
+    }
+}
+
+/// Where to reach a host that listens on this address.
+fn reachable(listen: SocketAddr) -> SocketAddr {
+    if listen.ip().is_unspecified() {
+        SocketAddr::from((Ipv4Addr::LOCALHOST, listen.port()))
+    } else {
+        listen
     }
 }
 
@@ -70,12 +62,7 @@ impl Client {
             Some(address) => (format!("http://{address}"), None),
             None => {
                 let config = options.source().load()?;
-                let anywhere = config.listen.ip().is_unspecified();
-                let address = if anywhere {
-                    SocketAddr::from((Ipv4Addr::LOCALHOST, config.listen.port()))
-                } else {
-                    config.listen
-                };
+                let address = reachable(config.listen);
                 (
                     format!("http://{address}"),
                     config.tokens.map(|tokens| tokens.admin),
@@ -101,7 +88,16 @@ impl Client {
         })
     }
 
-    pub(super) fn request(&self, method: Method, path: &[&str]) -> RequestBuilder {
+    /// `path` is the segments after `/v1`.
+    pub(super) fn get(&self, path: &[&str]) -> RequestBuilder {
+        self.request(Method::GET, path)
+    }
+
+    pub(super) fn post(&self, path: &[&str]) -> RequestBuilder {
+        self.request(Method::POST, path)
+    }
+
+    fn request(&self, method: Method, path: &[&str]) -> RequestBuilder {
         let mut url = self.base.clone();
         if let Ok(mut segments) = url.path_segments_mut() {
             segments.pop_if_empty().push("v1").extend(path);
@@ -112,35 +108,39 @@ impl Client {
             &self.writes
         };
         let request = http.request(method, url);
-        self.token.iter().fold(request, RequestBuilder::bearer_auth)
+        match &self.token {
+            Some(token) => request.bearer_auth(token),
+            None => request,
+        }
     }
 
-    /// Returns the body of a successful answer.
+    /// Returns the body of a successful answer. If the host refuses, the error is an [`ErrorBody`].
     pub(super) async fn send(&self, request: RequestBuilder) -> Result<String> {
-        let response = request.send().await.map_err(|error| {
-            let (hint, error) = (
-                if error.is_connect() {
-                    "; is `andon run` running?"
-                } else {
-                    ""
-                },
-                anyhow!(error),
-            );
-            anyhow!(
-                "no answer from {}: {}{hint}",
-                self.base.origin().ascii_serialization(),
-                error.root_cause()
-            )
-        })?;
-        let (status, body) = (
-            response.status(),
-            response.text().await.map_err(reqwest::Error::without_url)?,
-        );
+        let response = request
+            .send()
+            .await
+            .map_err(|error| self.no_answer(error))?;
+        let status = response.status();
+        let body = response.text().await.map_err(reqwest::Error::without_url)?;
         if status.is_success() {
             return Ok(body);
         }
-        Err(serde_json::from_str::<Refused>(&body)
-            .map_or_else(|_| anyhow!("the server answered {status}"), Into::into))
+        match serde_json::from_str::<ErrorBody>(&body) {
+            Ok(refusal) => Err(refusal.into()),
+            Err(_) => Err(anyhow!("the server answered {status}")),
+        }
+    }
+
+    /// It names only the origin, since the whole URL may hold a password.
+    fn no_answer(&self, error: reqwest::Error) -> anyhow::Error {
+        let origin = self.base.origin().ascii_serialization();
+        let hint = if error.is_connect() {
+            "; is `andon run` running?"
+        } else {
+            ""
+        };
+        let error = anyhow!(error);
+        anyhow!("no answer from {origin}: {}{hint}", error.root_cause())
     }
 
     /// Prints the answer as JSON if that was asked for, and else as `plain` does.
@@ -166,43 +166,25 @@ impl Client {
         columns: &[Column],
         if_empty: &str,
     ) -> Result<()> {
-        #[derive(Deserialize)]
-        struct Page<'a> {
-            #[serde(borrow)]
-            items: Vec<&'a RawValue>,
-            next: Option<String>,
-        }
-
-        let (mut table, mut printed, mut next) = (Table::new(columns), 0, None);
+        let mut table = Table::new(columns);
+        let mut printed = 0;
+        let mut next = None;
         loop {
-            let rows = limit.map_or(10_000, |limit| limit - printed);
+            let rows = limit.map_or(PAGE_ROWS, |limit| limit - printed);
             let request = self
-                .request(Method::GET, &[path])
+                .get(&[path])
                 .query(query)
                 .query(&[("limit", rows)])
                 .query(&[("after", &next)]);
             let body = self.send(request).await?;
-            let page: Page = serde_json::from_str(&body)?;
+            let page: List<&RawValue> = serde_json::from_str(&body)?;
             if self.json {
-                let items: Vec<_> = page.items.iter().map(|item| item.get()).collect();
-                let opening = if printed == 0 {
-                    r#"{"items":["#
-                } else if items.is_empty() {
-                    ""
-                } else {
-                    ","
-                };
-                print(format_args!("{opening}{}", items.join(",\n")))?;
+                print_json_items(&page.items, printed == 0)?;
             } else {
-                table.print(
-                    &page
-                        .items
-                        .iter()
-                        .map(|item| serde_json::from_str(item.get()))
-                        .collect::<Result<Vec<_>, _>>()?,
-                )?;
+                table.print(&Fields::parse_each(&page.items)?)?;
             }
-            (printed, next) = (printed + page.items.len(), page.next);
+            printed += page.items.len();
+            next = page.next;
             if next.is_none() || limit.is_some_and(|limit| printed >= limit) {
                 break;
             }
@@ -214,4 +196,17 @@ impl Client {
             None => Ok(()),
         }
     }
+}
+
+/// Prints one page's part of a JSON list, so that a long list is never in memory whole.
+fn print_json_items(items: &[&RawValue], is_first_page: bool) -> Result<()> {
+    let opening = if is_first_page {
+        r#"{"items":["#
+    } else if items.is_empty() {
+        ""
+    } else {
+        ","
+    };
+    let items: Vec<_> = items.iter().map(|item| item.get()).collect();
+    print(format_args!("{opening}{}", items.join(",\n")))
 }

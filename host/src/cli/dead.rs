@@ -4,15 +4,15 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use clap::{Args, Subcommand};
-use reqwest::Method;
 use serde::Serialize;
 use serde_json::value::RawValue;
 
 use super::{
-    Client, Note,
+    client::Client,
     events_file::EventsFile,
     output::{Fields, print, print_fields},
 };
+use crate::api::types::Note;
 
 #[derive(Subcommand)]
 pub(super) enum Dead {
@@ -33,7 +33,8 @@ pub(super) enum Dead {
         /// How fast, such as 100/s [default: 5000/s]
         #[arg(long)]
         rate: Option<String>,
-        /// A file with the event to replay in place of the one dead letter chosen; - for standard input
+        /// A file with the event to replay in place of the one dead letter chosen; - for standard
+        /// input
         #[arg(long, value_name = "FILE")]
         corrected: Option<PathBuf>,
     },
@@ -46,7 +47,8 @@ pub(super) struct Filter {
     /// Only this plugin's
     #[arg(long)]
     plugin: Option<String>,
-    /// Only with this cause: retry, reject, trap, timeout, limit, unhandled, unreadable, unroutable or broker
+    /// Only with this cause: retry, reject, trap, timeout, limit, unhandled, unreadable, unroutable
+    /// or broker
     #[arg(long)]
     cause: Option<String>,
     /// Only this tenant's
@@ -85,8 +87,9 @@ pub(super) struct Choice {
     note: Note,
 }
 
+/// The body of a replay or a discard.
 #[derive(Serialize)]
-struct Ask {
+struct Body {
     #[serde(flatten)]
     choice: Choice,
     rate: Option<String>,
@@ -95,78 +98,80 @@ struct Ask {
 
 impl Dead {
     pub(super) async fn run(self, client: &Client) -> Result<()> {
-        let (verb, done, ask) = match self {
+        match self {
             Self::List { filter, limit } => {
                 let columns = [
                     "id", "at", "plugin", "event_id", "uid", "key", "attempts", "cause", "reason",
                 ];
-                return client
+                client
                     .list("dead", &filter, limit, &columns, "no dead letters")
-                    .await;
+                    .await
             }
             Self::Show { id } => {
-                return client
-                    .report(
-                        client.request(Method::GET, &["dead", &id.to_string()]),
-                        show,
-                    )
-                    .await;
+                client
+                    .report(client.get(&["dead", &id.to_string()]), show)
+                    .await
             }
             Self::Replay {
                 choice,
                 rate,
                 corrected,
-            } => (
-                "replay",
-                "replayed",
-                Ask {
+            } => {
+                let event = corrected.map(one_event).transpose()?;
+                let body = Body {
                     choice,
                     rate,
-                    event: corrected.map(one_event).transpose()?,
-                },
-            ),
-            Self::Discard(choice) => (
-                "discard",
-                "discarded",
-                Ask {
+                    event,
+                };
+                post(client, "replay", "replayed", body).await
+            }
+            Self::Discard(choice) => {
+                let body = Body {
                     choice,
                     rate: None,
                     event: None,
-                },
-            ),
-        };
-        let report = client.report(
-            client.request(Method::POST, &["dead", verb]).json(&ask),
-            |answer| {
-                let would = if ask.choice.dry_run { "would be " } else { "" };
-                print(format_args!("{} {would}{done}", answer.text(done)))?;
-                let count = |name| answer.text(name).parse::<u64>().unwrap_or_default();
-                let switched_off = count("switched_off");
-                let others = count("skipped").saturating_sub(switched_off);
-                if switched_off > 0 {
-                    print(format_args!(
-                        "{switched_off} skipped: the event is switched off"
-                    ))?;
-                }
-                if others > 0 {
-                    print(format_args!(
-                        "{others} skipped: still unreadable, or no plugin subscribes"
-                    ))?;
-                }
-                Ok(())
-            },
-        );
-        report.await
+                };
+                post(client, "discard", "discarded", body).await
+            }
+        }
     }
+}
+
+/// `done` is the verb's past participle, and the answer's field that has the count.
+async fn post(client: &Client, verb: &str, done: &str, body: Body) -> Result<()> {
+    let request = client.post(&["dead", verb]).json(&body);
+    client
+        .report(request, |tally| {
+            print_tally(&tally, done, body.choice.dry_run)
+        })
+        .await
+}
+
+fn print_tally(tally: &Fields, done: &str, is_dry_run: bool) -> Result<()> {
+    let would = if is_dry_run { "would be " } else { "" };
+    print(format_args!("{} {would}{done}", tally.text(done)))?;
+    let count = |name| tally.text(name).parse::<u64>().unwrap_or_default();
+    let switched_off = count("switched_off");
+    let others = count("skipped").saturating_sub(switched_off);
+    if switched_off > 0 {
+        print(format_args!(
+            "{switched_off} skipped: the event is switched off"
+        ))?;
+    }
+    if others > 0 {
+        print(format_args!(
+            "{others} skipped: still unreadable, or no plugin subscribes"
+        ))?;
+    }
+    Ok(())
 }
 
 fn one_event(path: PathBuf) -> Result<Box<RawValue>> {
     let mut file = EventsFile::open(&path)?;
-    let event = file
+    let (_line, event) = file
         .next()?
-        .with_context(|| format!("{} holds no event", path.display()))?
-        .1
-        .to_owned();
+        .with_context(|| format!("{} holds no event", path.display()))?;
+    let event = event.to_owned();
     ensure!(
         file.next()?.is_none(),
         "{} holds more than one event",

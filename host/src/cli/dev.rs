@@ -6,9 +6,9 @@ use anyhow::Result;
 use futures_util::future::join_all;
 
 use super::{
-    Options,
     build::{Build, install},
-    run::{LogFormat, prepare},
+    options::Options,
+    run::{LogFormat, set_up_process},
 };
 use crate::{
     author::{Project, Sources},
@@ -16,13 +16,15 @@ use crate::{
 };
 
 /// Each call's outcome, and all that plugins log.
-const LOG: &str = "andon=info,andon::dispatch=debug,andon::sandbox::log=debug";
+const LOG: &str = "andon=info,andon_engine::dispatch=debug,andon_sandbox::log=debug";
 
 pub(super) async fn run(build: Build, options: &Options) -> Result<()> {
-    let (plugins_dir, projects) = (options.source().load()?.plugins_dir, build.projects()?);
-    prepare(LOG, LogFormat::Text)?;
+    let plugins_dir = options.source().load()?.plugins_dir;
+    let projects = build.projects()?;
+    set_up_process(LOG, LogFormat::Text)?;
     let mut watched = Vec::new();
     for project in &projects {
+        // The sources are noted first, so that a save during the build is not missed.
         watched.push((project, Sources::new(&project.folder)));
         rebuild(project, &plugins_dir).await;
     }

@@ -18,8 +18,9 @@ pub(super) struct EventsFile {
     name: String,
     reader: Box<dyn Read>,
     buffer: Vec<u8>,
-    /// Where in `buffer` the unread part begins, and on which line.
+    /// Where in `buffer` the unread part begins.
     start: usize,
+    /// The line that `start` is on.
     line: usize,
     in_array: bool,
 }
@@ -38,6 +39,7 @@ impl EventsFile {
     }
 
     pub(super) fn read(name: &str, source: impl Read + 'static) -> Self {
+        // A byte order mark says whether it is UTF-16, which is then turned into UTF-8.
         let reader = Box::new(
             DecodeReaderBytesBuilder::new()
                 .utf8_passthru(true)
@@ -77,7 +79,8 @@ impl EventsFile {
             self.start += 1;
         }
 
-        let (line, length) = (self.line, self.measure()?);
+        let line = self.line;
+        let length = self.measure()?;
         let bytes = &self.buffer[self.start..][..length];
         self.start += length;
         self.line += bytes.iter().filter(|&&byte| byte == b'\n').count();
@@ -104,6 +107,7 @@ impl EventsFile {
                 "{place}: the event is too large"
             );
             if !error.is_eof() {
+                // The parser counts lines from the event's start, so its position is replaced.
                 let text = error.to_string();
                 let (cause, _position) = text.rsplit_once(" at line ").unwrap_or((&text, ""));
                 bail!(
@@ -118,7 +122,9 @@ impl EventsFile {
 
     /// Returns whether there was more.
     fn read_more(&mut self) -> Result<bool> {
-        self.buffer.drain(..std::mem::take(&mut self.start));
+        self.buffer.drain(..self.start);
+        self.start = 0;
+        // The buffer doubles for a large event, since `measure` parses it from its start each time.
         let wanted = READ_BYTES.max(self.buffer.len()) as u64;
         let read = self
             .reader

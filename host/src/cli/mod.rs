@@ -1,6 +1,7 @@
 //! The `andon` command: one file for each verb.
 
 mod alerts;
+mod audit;
 mod backup;
 mod build;
 mod check;
@@ -9,9 +10,11 @@ mod dead;
 mod dev;
 mod events_file;
 mod new;
+mod options;
 mod output;
 mod plugins;
 mod run;
+mod sandbox;
 mod send;
 mod state;
 mod status;
@@ -19,16 +22,17 @@ mod store;
 mod switch;
 mod trace;
 mod try_out;
+mod try_report;
 
-use std::{io, path::PathBuf, process::ExitCode};
+use std::{io, process::ExitCode};
 
 use anyhow::Result;
-use clap::{Args, CommandFactory, Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
-use self::client::Client;
-use crate::config::Source;
+use self::{client::Client, options::Options};
 
-/// Takes events from RabbitMQ or over HTTP, and calls the WebAssembly plugins that subscribe to them.
+/// Takes events from RabbitMQ or over HTTP, and calls the WebAssembly plugins that subscribe to
+/// them.
 #[derive(Parser)]
 #[command(name = "andon", version)]
 struct Cli {
@@ -36,34 +40,6 @@ struct Cli {
     verb: Verb,
     #[command(flatten)]
     options: Options,
-}
-
-#[derive(Args)]
-#[command(next_help_heading = "Common options")]
-struct Options {
-    /// The config file [default: andon.toml, if there is one]
-    #[arg(long, short, global = true, env = "ANDON_CONFIG", value_name = "FILE")]
-    config: Option<PathBuf>,
-    /// The running host [default: the config's `listen`]
-    #[arg(long, global = true, env = "ANDON_URL", hide_env_values = true)]
-    url: Option<String>,
-    /// A token for the running host [default: the config's, unless --url is given]
-    #[arg(long, global = true, env = "ANDON_TOKEN", hide_env_values = true)]
-    token: Option<String>,
-    /// Print reports as JSON
-    #[arg(long, global = true)]
-    json: bool,
-}
-
-/// For the audit list.
-#[derive(Args, serde::Serialize)]
-struct Note {
-    /// Who asks, for the record
-    #[arg(long, global = true, env = "USER")]
-    by: Option<String>,
-    /// Why, for the record
-    #[arg(long, global = true, default_value = "", hide_default_value = true)]
-    why: String,
 }
 
 #[derive(Subcommand)]
@@ -115,25 +91,29 @@ enum Verb {
 pub fn main() -> ExitCode {
     crate::allocator::tune();
     let Cli { verb, options } = Cli::parse();
-    let result = tokio::runtime::Runtime::new()
-        .map_err(Into::into)
-        .and_then(|runtime| {
-            let result = runtime.block_on(verb.run(&options));
-            // Plugin threads still use it, and a compile that nobody needs any more may be running.
-            std::mem::forget(runtime);
-            result
-        });
-    match result {
-        Err(error)
-            if error
-                .downcast_ref::<io::Error>()
-                .is_none_or(|error| error.kind() != io::ErrorKind::BrokenPipe) =>
-        {
+    match run_to_end(verb, &options) {
+        // A reader that has seen enough, as `head` does, is no failure.
+        Err(error) if !is_broken_pipe(&error) => {
             eprintln!("error: {error:#}");
             ExitCode::FAILURE
         }
         _ => ExitCode::SUCCESS,
     }
+}
+
+fn run_to_end(verb: Verb, options: &Options) -> Result<()> {
+    let runtime = tokio::runtime::Runtime::new()?;
+    let result = runtime.block_on(verb.run(options));
+    // The runtime is not dropped. Plugin threads still use it, and dropping it would wait for any
+    // compile that is running, which nobody needs any more.
+    std::mem::forget(runtime);
+    result
+}
+
+fn is_broken_pipe(error: &anyhow::Error) -> bool {
+    error
+        .downcast_ref::<io::Error>()
+        .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
 }
 
 impl Verb {
@@ -153,12 +133,7 @@ impl Verb {
             Self::State(state) => state.run(&Client::new(options)?).await,
             Self::Alerts(alerts) => alerts.run(&Client::new(options)?).await,
             Self::Switch(switch) => switch.run(&Client::new(options)?).await,
-            Self::Audit { limit } => {
-                let columns = ["at", "by", "action", "subject", "count", "why"];
-                Client::new(options)?
-                    .list("audit", &(), limit, &columns, "nothing has been done")
-                    .await
-            }
+            Self::Audit { limit } => audit::run(limit, &Client::new(options)?).await,
             Self::Backup(backup) => backup.run(options),
             Self::Store(store) => store.run(options).await,
             Self::Completions { shell } => {
@@ -167,11 +142,5 @@ impl Verb {
                 output::print(String::from_utf8(script)?)
             }
         }
-    }
-}
-
-impl Options {
-    fn source(&self) -> Source {
-        Source(self.config.clone())
     }
 }

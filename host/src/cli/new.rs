@@ -20,7 +20,8 @@ pub(super) struct New {
 impl New {
     pub(super) fn run(self) -> Result<()> {
         let Project { name, folder, .. } = Project::create(&self.name, self.lang)?;
-        let (folder, test) = (folder.display(), self.lang.test_command());
+        let folder = folder.display();
+        let test = self.lang.test_command();
         print(format_args!(
             "made {name}. Next: cd {folder}, then `{test}` or `andon dev`"
         ))

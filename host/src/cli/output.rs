@@ -4,14 +4,14 @@ use std::{
     collections::BTreeMap,
     fmt::Display,
     io::{self, BufWriter, Write},
+    ops::Deref,
 };
 
+use andon_model::{EventId, Printable};
 use anyhow::Result;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use tabwriter::TabWriter;
-
-use crate::{event::EventId, printable::Printable};
 
 const MAX_CELL_CHARS: usize = 160;
 
@@ -20,6 +20,14 @@ const MAX_CELL_CHARS: usize = 160;
 pub(super) struct Fields(BTreeMap<String, Box<RawValue>>);
 
 impl Fields {
+    pub(super) fn parse_each(objects: &[impl Deref<Target = RawValue>]) -> Result<Vec<Self>> {
+        objects
+            .iter()
+            .map(|object| Ok(serde_json::from_str(object.get())?))
+            .collect()
+    }
+
+    /// A value's JSON. `None` if it is missing or null.
     pub(super) fn raw(&self, name: &str) -> Option<&str> {
         self.0
             .get(name)
@@ -27,22 +35,25 @@ impl Fields {
             .filter(|json| *json != "null")
     }
 
-    /// A value as text that may hold several lines.
-    pub(super) fn string(&self, name: &str) -> String {
+    pub(super) fn has(&self, name: &str) -> bool {
+        self.raw(name).is_some()
+    }
+
+    /// A value as text that may hold several lines, and control characters.
+    fn string(&self, name: &str) -> String {
         let json = self.raw(name).unwrap_or_default();
-        match (name, json.parse()) {
-            ("event_id", Ok(id)) => EventId(id).to_string(),
-            ("differs", _) => {
-                let versions: BTreeMap<String, Option<String>> =
-                    serde_json::from_str(json).unwrap_or_default();
-                let each = versions.iter().map(|(name, version)| {
-                    format!("{name} {}", version.as_deref().unwrap_or("missing"))
-                });
-                each.collect::<Vec<_>>().join(", ")
-            }
-            _ => serde_json::from_str(json)
-                .or_else(|_| serde_json::from_str(json).map(|items: Vec<String>| items.join(" ")))
-                .unwrap_or_else(|_| json.to_owned()),
+        if name == "event_id"
+            && let Ok(id) = json.parse()
+        {
+            EventId(id).to_string()
+        } else if name == "differs" {
+            describe_versions(json)
+        } else if let Ok(text) = serde_json::from_str::<String>(json) {
+            text
+        } else if let Ok(texts) = serde_json::from_str::<Vec<String>>(json) {
+            texts.join(" ")
+        } else {
+            json.to_owned()
         }
     }
 
@@ -56,41 +67,60 @@ impl Fields {
     }
 }
 
+/// `json` holds one host's version of each of some plugins.
+fn describe_versions(json: &str) -> String {
+    let versions: BTreeMap<String, Option<String>> = serde_json::from_str(json).unwrap_or_default();
+    let each = versions
+        .iter()
+        .map(|(plugin, version)| format!("{plugin} {}", version.as_deref().unwrap_or("missing")));
+    each.collect::<Vec<_>>().join(", ")
+}
+
 /// The name of a field, which is also the column's heading.
 pub(super) type Column = &'static str;
 
 pub(super) struct Table<'a> {
     columns: &'a [Column],
-    has_heading: bool,
+    is_heading_printed: bool,
 }
 
 impl<'a> Table<'a> {
     pub(super) fn new(columns: &'a [Column]) -> Self {
         Self {
             columns,
-            has_heading: false,
+            is_heading_printed: false,
         }
     }
 
+    /// Call it for each page. The heading comes once, before the first row.
     pub(super) fn print(&mut self, rows: &[Fields]) -> Result<()> {
-        let heading = !rows.is_empty() && !std::mem::replace(&mut self.has_heading, true);
-        let heading = heading.then(|| {
-            self.columns
-                .iter()
-                .map(|column| column.replace('_', " ").to_uppercase())
-                .collect()
-        });
-        let cell = |row: &Fields, column| match column {
-            // State is shown whole, and as JSON.
-            "value" => Printable(row.raw(column).unwrap_or("null")).to_string(),
-            _ => shorten(row.text(column)),
-        };
-        print_rows(heading.into_iter().chain(rows.iter().map(|row| {
-            self.columns
-                .iter()
-                .map(|column| cell(row, *column))
-                .collect()
-        })))
+        let mut lines = Vec::new();
+        if !rows.is_empty() && !self.is_heading_printed {
+            self.is_heading_printed = true;
+            lines.push(
+                self.columns
+                    .iter()
+                    .map(|column| column.replace('_', " ").to_uppercase())
+                    .collect(),
+            );
+        }
+        for row in rows {
+            lines.push(
+                self.columns
+                    .iter()
+                    .map(|column| cell(row, column))
+                    .collect(),
+            );
+        }
+        print_rows(lines)
+    }
+}
+
+fn cell(row: &Fields, column: Column) -> String {
+    match column {
+        // State is shown whole, and as JSON.
+        "value" => Printable(row.raw(column).unwrap_or("null")).to_string(),
+        _ => shorten(row.text(column)),
     }
 }
 
@@ -104,24 +134,27 @@ fn shorten(text: String) -> String {
 
 /// One row for each line of each field that has a value.
 pub(super) fn print_fields(fields: &Fields, names: &[&str]) -> Result<()> {
-    print_rows(names.iter().flat_map(|name| {
-        let lines: Vec<_> = fields
-            .string(name)
-            .lines()
-            .map(|line| Printable(line).to_string())
-            .collect();
-        let labels = [name.replace('_', " ")]
-            .into_iter()
-            .chain(std::iter::repeat(String::new()));
-        labels.zip(lines).map(|(label, line)| vec![label, line])
-    }))
+    let rows = names
+        .iter()
+        .flat_map(|name| labelled_lines(&name.replace('_', " "), &fields.string(name)));
+    print_rows(rows.map(Vec::from))
+}
+
+/// One row for each line of the text. Only the first has the label.
+pub(super) fn labelled_lines(label: &str, text: &str) -> Vec<[String; 2]> {
+    let row = |(index, line)| {
+        let label = if index == 0 { label } else { "" };
+        [label.to_owned(), Printable(line).to_string()]
+    };
+    text.lines().enumerate().map(row).collect()
 }
 
 pub(super) fn print_rows(rows: impl IntoIterator<Item = Vec<String>>) -> Result<()> {
     let mut out = BufWriter::new(io::stdout().lock());
     let mut table = TabWriter::new(&mut out);
-    rows.into_iter()
-        .try_for_each(|row| writeln!(table, "{}", row.join("\t")))?;
+    for row in rows {
+        writeln!(table, "{}", row.join("\t"))?;
+    }
     table.flush()?;
     Ok(out.flush()?)
 }

@@ -2,12 +2,12 @@
 
 use anyhow::Result;
 use clap::{Args, Subcommand};
-use reqwest::Method;
 
 use super::{
-    Client, Note,
+    client::Client,
     output::{Fields, Table, print},
 };
+use crate::api::types::Note;
 
 #[derive(Args)]
 pub(super) struct Plugins {
@@ -35,12 +35,11 @@ enum Verb {
 
 impl Plugins {
     pub(super) async fn run(self, client: &Client) -> Result<()> {
-        let (name, order) = match &self.verb {
+        let (name, command) = match &self.verb {
             None | Some(Verb::List) => {
+                let request = client.get(&["plugins"]);
                 return client
-                    .report(client.request(Method::GET, &["plugins"]), |all| {
-                        print_plugins(&all.list("items")?)
-                    })
+                    .report(request, |all| print_plugins(&all.list("items")?))
                     .await;
             }
             Some(Verb::Pause { name }) => (name, "pause"),
@@ -49,13 +48,9 @@ impl Plugins {
             Some(Verb::Accept { name }) => (name, "accept"),
             Some(Verb::Retire { name }) => (name, "retire"),
         };
+        let request = client.post(&["plugins", name, command]).json(&self.note);
         client
-            .report(
-                client
-                    .request(Method::POST, &["plugins", name, order])
-                    .json(&self.note),
-                |plugin| print_plugins(&[plugin]),
-            )
+            .report(request, |plugin| print_plugins(&[plugin]))
             .await
     }
 }
@@ -75,14 +70,12 @@ pub(super) fn print_plugins(plugins: &[Fields]) -> Result<()> {
         "subscriptions",
     ])
     .print(plugins)?;
-    let mut refused = plugins
-        .iter()
-        .filter(|plugin| plugin.raw("error").is_some());
-    refused.try_for_each(|plugin| {
+    for plugin in plugins.iter().filter(|plugin| plugin.has("error")) {
         print(format_args!(
             "{}: its file is refused: {}",
             plugin.text("name"),
             plugin.text("error")
-        ))
-    })
+        ))?;
+    }
+    Ok(())
 }

@@ -5,11 +5,13 @@ use std::{
     panic, process, thread,
 };
 
+use andon_model::is_catching_panics;
+use andon_sandbox::COMPILE_THREAD;
 use anyhow::Result;
 use clap::{Args, ValueEnum};
 use tracing_subscriber::EnvFilter;
 
-use crate::{config::Source, event::is_catching_panics, host, sandbox::COMPILE_THREAD};
+use crate::{config::Source, host};
 
 #[derive(Args)]
 pub(super) struct Run {
@@ -30,27 +32,33 @@ pub(super) enum LogFormat {
 
 impl Run {
     pub(super) async fn run(self, source: Source, json: bool) -> Result<()> {
-        prepare(
-            "info",
-            if json {
-                LogFormat::Json
-            } else {
-                self.log_format
-            },
-        )?;
+        let format = if json {
+            LogFormat::Json
+        } else {
+            self.log_format
+        };
+        set_up_process("info", format)?;
         host::run(source, self.take_over).await
     }
 }
 
 /// Sets the process up to be a host.
-pub(super) fn prepare(default_level: &str, format: LogFormat) -> Result<()> {
-    // Libraries log too much, and lapin's errors come back to us anyway.
+pub(super) fn set_up_process(default_level: &str, format: LogFormat) -> Result<()> {
+    start_log(default_level, format)?;
+    abort_on_panic();
+    Ok(())
+}
+
+fn start_log(default_level: &str, format: LogFormat) -> Result<()> {
     let level = std::env::var("ANDON_LOG").unwrap_or_else(|_| default_level.to_owned());
-    let filter = EnvFilter::try_new(if level.contains('=') {
+    // A bare level is for Andon's crates only, whose names all begin with `andon`. Libraries log
+    // too much, and lapin's errors come back to us anyway.
+    let directives = if level.contains('=') {
         level
     } else {
         format!("andon={level}")
-    })?;
+    };
+    let filter = EnvFilter::try_new(directives)?;
     let log = tracing_subscriber::fmt()
         .with_env_filter(filter)
         .with_target(false)
@@ -61,9 +69,13 @@ pub(super) fn prepare(default_level: &str, format: LogFormat) -> Result<()> {
         LogFormat::Text => log.init(),
         LogFormat::Json => log.json().flatten_event(true).init(),
     }
+    Ok(())
+}
 
-    // A crash loses nothing, whereas a host with one thread gone would hang. Compiling a plugin and decoding
-    // a message are exempt: they catch their panics, and would meet the same input again after a restart.
+/// A crash loses nothing, whereas a host with one thread gone would hang. Compiling a plugin and
+/// decoding a message are exempt: they catch their panics, and would meet the same input again
+/// after a restart.
+fn abort_on_panic() {
     let report = panic::take_hook();
     panic::set_hook(Box::new(move |panic| {
         report(panic);
@@ -71,5 +83,4 @@ pub(super) fn prepare(default_level: &str, format: LogFormat) -> Result<()> {
             process::abort();
         }
     }));
-    Ok(())
 }

@@ -1,24 +1,24 @@
 //! `andon send`
 
 use std::{
+    fs::File,
     io::{Read, Seek, Write},
     path::{Path, PathBuf},
 };
 
+use andon_model::{Printable, describe_json_error};
 use anyhow::{Context, Error, Result, anyhow, ensure};
 use clap::Args;
 use indicatif::{ProgressBar, ProgressStyle};
-use reqwest::Method;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use super::{
-    Client,
-    client::Refused,
+    client::Client,
     events_file::EventsFile,
-    output::{Table, print},
+    output::{Fields, Table, print},
 };
-use crate::{event::describe_json_error, printable::Printable};
+use crate::api::types::ErrorBody;
 
 const REQUEST_BYTES: usize = 1 << 20;
 
@@ -71,7 +71,14 @@ struct Sent {
     results: Vec<Box<RawValue>>,
 }
 
-/// One request's worth of a file.
+/// A file's events, which the host has checked. They are kept, since standard input can be read
+/// only once and a file may change.
+struct Spool {
+    file: File,
+    parts: Vec<Part>,
+}
+
+/// One request's worth of a spool.
 struct Part {
     first_line: usize,
     events: usize,
@@ -82,29 +89,17 @@ impl Send {
     pub(super) async fn run(mut self, client: &Client) -> Result<()> {
         let Some(path) = &self.file else {
             let request = client
-                .request(Method::POST, &["events"])
+                .post(&["events"])
                 .query(&[("wait", self.wait)])
                 .body(self.envelope()?);
-            let report = client.report(request, |sent| {
-                let what = if sent.text("duplicates") == "0" {
-                    "accepted"
-                } else {
-                    "already seen, so dropped:"
-                };
-                print(format_args!("{what} {}", sent.text("uids")))?;
-                Table::new(&["plugin", "outcome", "reason"]).print(&sent.list("results")?)
-            });
-            return report.await.map_err(|error| at_event(error, |_| None));
+            let reported = client.report(request, print_one).await;
+            return reported.map_err(|error| at_event(error, |_| None));
         };
         let sent = self.send_file(path, client).await?;
         if client.json {
             return print(serde_json::to_string(&sent)?);
         }
-        let results = sent
-            .results
-            .iter()
-            .map(|result| serde_json::from_str(result.get()))
-            .collect::<Result<Vec<_>, _>>()?;
+        let results = Fields::parse_each(&sent.results)?;
         Table::new(&["uid", "plugin", "outcome", "reason"]).print(&results)?;
         print(format_args!(
             "{} accepted, {} duplicates",
@@ -121,10 +116,8 @@ impl Send {
         }
 
         let data = self.data.take().or(self.data_option.take());
-        if let Some(whole) = self
-            .event
-            .event_id
-            .take_if(|text| text.trim_start().starts_with(['{', '[']))
+        if let Some(text) = &self.event.event_id
+            && text.trim_start().starts_with(['{', '['])
         {
             let OneEvent {
                 key,
@@ -139,7 +132,7 @@ impl Send {
                     .all(|part| part.is_none()),
                 "a whole event takes no other fields beside it"
             );
-            return Ok(whole);
+            return Ok(text.clone());
         }
         let data = data
             .map(RawValue::from_string)
@@ -156,68 +149,37 @@ impl Send {
 
     /// The host checks the whole file first, so a fault on its last line leaves nothing half sent.
     async fn send_file(&self, path: &Path, client: &Client) -> Result<Sent> {
-        let post = |query, body: Vec<u8>| {
-            client.send(
-                client
-                    .request(Method::POST, &["events"])
-                    .query(&[query])
-                    .body(body),
-            )
-        };
-        let bar = ProgressBar::no_length().with_style(ProgressStyle::with_template(
-            "checking {spinner} {human_pos} events",
-        )?);
-        let (mut file, mut spool, mut parts) =
-            (EventsFile::open(path)?, tempfile::tempfile()?, Vec::new());
-        loop {
-            let (mut body, mut lines) = (Vec::new(), Vec::new());
-            while body.len() < REQUEST_BYTES
-                && let Some((line, json)) = file.next().context("nothing was sent")?
-            {
-                writeln!(body, "{json}")?;
-                lines.push(line);
-            }
-            let Some(&first_line) = lines.first() else {
-                break;
-            };
-            spool
-                .write_all(&body)
-                .context("cannot write to the temporary folder")?;
-            parts.push(Part {
-                first_line,
-                events: lines.len(),
-                bytes: body.len(),
-            });
-            let place = |index: usize| lines.get(index).map(|line| file.place(*line));
-            post(("dry_run", true), body)
-                .await
-                .map_err(|error| at_event(error, place))
-                .context("nothing was sent")?;
-            bar.inc(lines.len() as u64);
-        }
+        let checking = ProgressStyle::with_template("checking {spinner} {human_pos} events")?;
+        let bar = ProgressBar::no_length().with_style(checking);
+        let mut events = EventsFile::open(path)?;
+        let mut spool = check_all(&mut events, client, &bar).await?;
+        ensure!(
+            !spool.parts.is_empty(),
+            "{} holds no events",
+            path.display()
+        );
 
-        ensure!(!parts.is_empty(), "{} holds no events", path.display());
         bar.set_length(bar.position());
         bar.reset();
         bar.set_style(ProgressStyle::with_template(
             "sending {wide_bar} {human_pos}/{human_len} events, {eta} left",
         )?);
-        spool.rewind()?;
+        spool.file.rewind()?;
         let mut total = Sent::default();
-        for part in parts {
+        for part in spool.parts {
             let mut body = vec![0; part.bytes];
-            spool.read_exact(&mut body)?;
-            let answer = post(("wait", self.wait), body).await.with_context(|| {
-                format!(
-                    "only the events before {} are known to be in",
-                    file.place(part.first_line)
-                )
+            spool.file.read_exact(&mut body)?;
+            let request = client
+                .post(&["events"])
+                .query(&[("wait", self.wait)])
+                .body(body);
+            let answer = client.send(request).await.with_context(|| {
+                let place = events.place(part.first_line);
+                format!("only the events before {place} are known to be in")
             })?;
             let sent: Sent = serde_json::from_str(&answer)?;
-            (total.accepted, total.duplicates) = (
-                total.accepted + sent.accepted,
-                total.duplicates + sent.duplicates,
-            );
+            total.accepted += sent.accepted;
+            total.duplicates += sent.duplicates;
             total.results.extend(sent.results);
             bar.inc(part.events as u64);
         }
@@ -226,14 +188,67 @@ impl Send {
     }
 }
 
+/// Sends every event to the host as a dry run.
+async fn check_all(events: &mut EventsFile, client: &Client, bar: &ProgressBar) -> Result<Spool> {
+    let mut spool = Spool {
+        file: tempfile::tempfile()?,
+        parts: Vec::new(),
+    };
+    loop {
+        let mut body = Vec::new();
+        let mut lines = Vec::new();
+        while body.len() < REQUEST_BYTES
+            && let Some((line, json)) = events.next().context("nothing was sent")?
+        {
+            writeln!(body, "{json}")?;
+            lines.push(line);
+        }
+        let Some(&first_line) = lines.first() else {
+            return Ok(spool);
+        };
+        spool
+            .file
+            .write_all(&body)
+            .context("cannot write to the temporary folder")?;
+        spool.parts.push(Part {
+            first_line,
+            events: lines.len(),
+            bytes: body.len(),
+        });
+
+        let request = client
+            .post(&["events"])
+            .query(&[("dry_run", true)])
+            .body(body);
+        if let Err(error) = client.send(request).await {
+            let place = |index: usize| lines.get(index).map(|line| events.place(*line));
+            return Err(at_event(error, place).context("nothing was sent"));
+        }
+        bar.inc(lines.len() as u64);
+    }
+}
+
+fn print_one(sent: Fields) -> Result<()> {
+    let what = if sent.text("duplicates") == "0" {
+        "accepted"
+    } else {
+        "already seen, so dropped:"
+    };
+    print(format_args!("{what} {}", sent.text("uids")))?;
+    Table::new(&["plugin", "outcome", "reason"]).print(&sent.list("results")?)
+}
+
 /// Puts the event's place in the user's terms, where the host gave its place in the request.
 fn at_event(error: Error, place: impl Fn(usize) -> Option<String>) -> Error {
-    let Some(event) = error
-        .downcast_ref::<Refused>()
-        .and_then(|refused| refused.event.as_ref())
+    let Some(ErrorBody {
+        event: Some(event), ..
+    }) = error.downcast_ref()
     else {
         return error;
     };
     let cause = anyhow!("{}", Printable(&event.error));
-    place(event.index).into_iter().fold(cause, Error::context)
+    match place(event.index) {
+        Some(place) => cause.context(place),
+        None => cause,
+    }
 }

@@ -4,7 +4,7 @@ use anyhow::Result;
 use clap::Args;
 use serde::Serialize;
 
-use super::Client;
+use super::client::Client;
 
 #[derive(Args, Serialize)]
 pub(super) struct State {

@@ -1,40 +1,76 @@
 //! `andon status`
 
 use anyhow::Result;
-use reqwest::Method;
 
 use super::{
-    Client,
-    output::{Table, print},
+    client::Client,
+    output::{Column, Fields, Table, print},
     plugins::print_plugins,
 };
 
 pub(super) async fn run(client: &Client) -> Result<()> {
-    let report = client.report(client.request(Method::GET, &["status"]), |status| {
-        let [service, waiting, dead, scheduled, outbox, duplicates, without_uid] =
-            ["service", "waiting", "dead", "scheduled", "outbox", "duplicates", "without_uid"].map(|name| status.text(name));
-        print(format_args!("{service}: {waiting} waiting, {dead} dead, {scheduled} scheduled, {outbox} in the outbox, {duplicates} duplicates dropped"))?;
-        if without_uid != "0" {
-            print(format_args!("{without_uid} events came without a uid, so a second delivery of one is not recognised"))?;
-        }
-        if status.raw("intake_stopped").is_some() {
-            print(format_args!("INTAKE IS STOPPED: {}", status.text("intake_stopped")))?;
-        }
-        for stall in status.list("stalled")? {
-            let host = stall.raw("host").map(|_| format!(" on {}", stall.text("host"))).unwrap_or_default();
-            let [since, what, reason] = ["since", "what", "reason"].map(|name| stall.text(name));
-            print(format_args!("STALLED{host} since {since}: {what}: {reason}"))?;
-        }
-        print("")?;
-        print_plugins(&status.list("plugins")?)?;
-        let (hosts, links) = (status.list("hosts")?, status.list("broker")?);
-        let link_columns = ["host", "role", "name", "state", "messages", "ready", "reason"];
-        let tables = [
-            (&hosts, &["name", "partitions", "differs", "intake_stopped"][..]),
-            (&links, &link_columns[usize::from(hosts.is_empty())..]),
-        ];
-        let mut tables = tables.into_iter().filter(|(rows, _)| !rows.is_empty());
-        tables.try_for_each(|(rows, columns)| print("").and_then(|()| Table::new(columns).print(rows)))
-    });
-    report.await
+    client.report(client.get(&["status"]), print_status).await
+}
+
+fn print_status(status: Fields) -> Result<()> {
+    print_totals(&status)?;
+    print_troubles(&status)?;
+    print("")?;
+    print_plugins(&status.list("plugins")?)?;
+
+    let hosts = status.list("hosts")?;
+    print_section(&["name", "partitions", "differs", "intake_stopped"], &hosts)?;
+    let mut link_columns = vec!["role", "name", "state", "messages", "ready", "reason"];
+    if !hosts.is_empty() {
+        link_columns.insert(0, "host");
+    }
+    print_section(&link_columns, &status.list("broker")?)
+}
+
+fn print_totals(status: &Fields) -> Result<()> {
+    print(format_args!(
+        "{}: {} waiting, {} dead, {} scheduled, {} in the outbox, {} duplicates dropped",
+        status.text("service"),
+        status.text("waiting"),
+        status.text("dead"),
+        status.text("scheduled"),
+        status.text("outbox"),
+        status.text("duplicates"),
+    ))?;
+    let without_uid = status.text("without_uid");
+    if without_uid != "0" {
+        print(format_args!(
+            "{without_uid} events came without a uid, so a second delivery of one is not recognised"
+        ))?;
+    }
+    Ok(())
+}
+
+fn print_troubles(status: &Fields) -> Result<()> {
+    if status.has("intake_stopped") {
+        print(format_args!(
+            "INTAKE IS STOPPED: {}",
+            status.text("intake_stopped")
+        ))?;
+    }
+    for stall in status.list("stalled")? {
+        let on_host = if stall.has("host") {
+            format!(" on {}", stall.text("host"))
+        } else {
+            String::new()
+        };
+        let [since, what, reason] = ["since", "what", "reason"].map(|name| stall.text(name));
+        print(format_args!(
+            "STALLED{on_host} since {since}: {what}: {reason}"
+        ))?;
+    }
+    Ok(())
+}
+
+fn print_section(columns: &[Column], rows: &[Fields]) -> Result<()> {
+    if rows.is_empty() {
+        return Ok(());
+    }
+    print("")?;
+    Table::new(columns).print(rows)
 }

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use clap::Subcommand;
 
-use super::{Options, output::print};
-use crate::{config::StorePlace, store::migrate};
+use super::{options::Options, output::print};
+use crate::config::StorePlace;
 
 #[derive(Subcommand)]
 pub(super) enum Store {
@@ -23,7 +23,8 @@ pub(super) enum Store {
 
 impl Store {
     pub(super) async fn run(self, options: &Options) -> Result<()> {
-        let (Self::Migrate { from, to }, config) = (self, options.source().load()?);
+        let Self::Migrate { from, to } = self;
+        let config = options.source().load()?;
         let to = to
             .map(|url| StorePlace::new(&url, "".as_ref()))
             .transpose()
@@ -34,7 +35,7 @@ impl Store {
             );
         };
         let from = from.as_ref().unwrap_or(&config.data_dir);
-        let moved = migrate(from, to, &config).await?;
+        let moved = andon_store::migrate(from, to, &config.service, config.retention).await?;
         if options.json {
             return print(serde_json::Value::from_iter(moved));
         }

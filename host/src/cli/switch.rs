@@ -2,13 +2,13 @@
 
 use anyhow::Result;
 use clap::{Args, Subcommand};
-use reqwest::Method;
 use serde::Serialize;
 
 use super::{
-    Client, Note,
+    client::Client,
     output::{Fields, print, print_rows},
 };
+use crate::api::types::Note;
 
 #[derive(Args)]
 pub(super) struct Switch {
@@ -20,7 +20,8 @@ pub(super) struct Switch {
 enum Verb {
     /// List what is off
     List,
-    /// Turn an event ID off, so that it is recorded but neither handled nor relayed; or mute an alert name
+    /// Turn an event ID off, so that it is recorded but neither handled nor relayed; or mute an
+    /// alert name
     Off(Flip),
     /// Undo an `off`
     On(Flip),
@@ -51,30 +52,31 @@ struct Flip {
 impl Switch {
     pub(super) async fn run(self, client: &Client) -> Result<()> {
         let request = match self.verb {
-            None | Some(Verb::List) => client.request(Method::GET, &["switches"]),
-            Some(Verb::Off(flip)) => client.request(Method::POST, &["switches"]).json(&flip),
-            Some(Verb::On(flip)) => client
-                .request(Method::POST, &["switches"])
-                .json(&Flip { on: true, ..flip }),
+            None | Some(Verb::List) => client.get(&["switches"]),
+            Some(Verb::Off(flip)) => client.post(&["switches"]).json(&flip),
+            Some(Verb::On(flip)) => client.post(&["switches"]).json(&Flip { on: true, ..flip }),
         };
-        let row = |switch: &Fields| {
-            let what = match switch.raw("alert") {
-                Some(_) => format!("alert {} is muted", switch.text("alert")),
-                None => format!("event {} is off", switch.text("event_id")),
-            };
-            vec![
-                what,
-                switch
-                    .raw("tenant")
-                    .map_or("for every tenant".to_owned(), |tenant| {
-                        format!("for tenant {tenant}")
-                    }),
-            ]
-        };
-        let report = client.report(request, |all| match &*all.list("items")? {
-            [] => print("nothing is off"),
-            switches => print_rows(switches.iter().map(row)),
-        });
-        report.await
+        client.report(request, print_switches).await
     }
+}
+
+fn print_switches(list: Fields) -> Result<()> {
+    let switches = list.list("items")?;
+    if switches.is_empty() {
+        return print("nothing is off");
+    }
+    print_rows(switches.iter().map(row))
+}
+
+fn row(switch: &Fields) -> Vec<String> {
+    let what = if switch.has("alert") {
+        format!("alert {} is muted", switch.text("alert"))
+    } else {
+        format!("event {} is off", switch.text("event_id"))
+    };
+    let whom = match switch.raw("tenant") {
+        Some(tenant) => format!("for tenant {tenant}"),
+        None => "for every tenant".to_owned(),
+    };
+    vec![what, whom]
 }

@@ -1,14 +1,14 @@
 //! `andon trace`
 
+use andon_model::Printable;
 use anyhow::Result;
 use clap::Args;
-use reqwest::Method;
+use serde_json::value::RawValue;
 
 use super::{
-    Client,
+    client::Client,
     output::{Fields, print, print_rows},
 };
-use crate::printable::Printable;
 
 #[derive(Args)]
 pub(super) struct Trace {
@@ -21,35 +21,31 @@ pub(super) struct Trace {
 impl Trace {
     pub(super) async fn run(self, client: &Client) -> Result<()> {
         let request = client
-            .request(Method::GET, &["events", &self.uid])
+            .get(&["events", &self.uid])
             .query(&[("tenant", &self.tenant)]);
-        let report = client.report(request, |trace| {
-            let events: Vec<&serde_json::value::RawValue> =
-                serde_json::from_str(trace.raw("events").unwrap_or("[]"))?;
-            events
-                .iter()
-                .try_for_each(|event| print(Printable(event.get())))?;
-            let row = |step: &Fields| {
-                Ok(vec![
-                    step.text("at"),
-                    step.text("step"),
-                    step.text("plugin"),
-                    detail(step)?,
-                ])
-            };
-            print_rows(
-                trace
-                    .list("steps")?
-                    .iter()
-                    .map(row)
-                    .collect::<Result<Vec<_>>>()?,
-            )?;
-            trace.list("dead")?.iter().try_for_each(|letter| {
-                print(format_args!("it is dead letter {} now", letter.text("id")))
-            })
-        });
-        report.await
+        client.report(request, print_trace).await
     }
+}
+
+fn print_trace(trace: Fields) -> Result<()> {
+    let events: Vec<&RawValue> = serde_json::from_str(trace.raw("events").unwrap_or("[]"))?;
+    for event in events {
+        print(Printable(event.get()))?;
+    }
+    let mut rows = Vec::new();
+    for step in trace.list("steps")? {
+        rows.push(vec![
+            step.text("at"),
+            step.text("step"),
+            step.text("plugin"),
+            detail(&step)?,
+        ]);
+    }
+    print_rows(rows)?;
+    for letter in trace.list("dead")? {
+        print(format_args!("it is dead letter {} now", letter.text("id")))?;
+    }
+    Ok(())
 }
 
 fn detail(step: &Fields) -> Result<String> {
@@ -66,16 +62,19 @@ fn detail(step: &Fields) -> Result<String> {
         ("why", "because: "),
         ("corrected_as", "corrected as "),
     ];
-    let parts = labelled
-        .into_iter()
-        .filter(|(name, _)| !step.text(name).is_empty())
-        .map(|(name, label)| format!("{label}{}", step.text(name)));
-    let emitted = step.list("emitted")?.into_iter().map(|event| {
-        format!(
+    let mut parts = Vec::new();
+    for (name, label) in labelled {
+        let value = step.text(name);
+        if !value.is_empty() {
+            parts.push(format!("{label}{value}"));
+        }
+    }
+    for event in step.list("emitted")? {
+        parts.push(format!(
             "emitted {} as {}",
             event.text("event_id"),
             event.text("uid")
-        )
-    });
-    Ok(parts.chain(emitted).collect::<Vec<_>>().join(", "))
+        ));
+    }
+    Ok(parts.join(", "))
 }

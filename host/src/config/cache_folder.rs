@@ -16,8 +16,9 @@ impl Config {
         if matches!(self.store, StorePlace::Folder(_)) {
             return Some(in_data_dir);
         }
-        // With PostgreSQL nothing else is written to disk, and `data_dir` is beside the config: often under /etc.
-        // systemd sets these two variables for a unit's `CacheDirectory=` and `StateDirectory=`.
+        // With PostgreSQL nothing else is written to disk, and `data_dir` is beside the config:
+        // often under /etc. systemd sets these two variables for a unit's `CacheDirectory=` and
+        // `StateDirectory=`.
         let from_systemd = folder_in("CACHE_DIRECTORY").or_else(|| folder_in("STATE_DIRECTORY"));
         if let Some(folder) = from_systemd {
             return Some(folder.join("compiled"));

@@ -1,6 +1,8 @@
-//! Cron expressions. Six fields mean what Spring's `CronExpression` means, and five what Unix cron does.
+//! Cron expressions. Six fields mean what Spring's `CronExpression` means, and five what Unix cron
+//! does.
 //!
-//! croner finds the ticks. This file covers the places where its own dialect differs from those two.
+//! croner finds the ticks. This file covers the places where its own dialect differs from those
+//! two.
 
 use anyhow::{Context, Result, anyhow};
 use croner::{
@@ -164,8 +166,9 @@ impl DayFilter {
     }
 }
 
-/// Rewrites a day-of-week field with explicit numeric ranges. Spring's week runs from Monday (1) to Sunday (7),
-/// and croner's from Sunday (0), so they would count the steps of `*/2` from different days.
+/// Rewrites a day-of-week field with explicit numeric ranges. Spring's week runs from Monday (1) to
+/// Sunday (7), and croner's from Sunday (0), so they would count the steps of `*/2` from different
+/// days.
 fn spring_weekdays(field: &str) -> String {
     let mut field = field.to_owned();
     for (number, name) in (1..).zip(WEEKDAYS) {
@@ -206,7 +209,8 @@ fn compile(text: &str, rule: DayRule) -> Result<Cron> {
 mod tests {
     use super::*;
 
-    /// The first four days with a tick from Friday 2027-01-01 on. Also checks that a backward search finds the same.
+    /// The first four days with a tick from Friday 2027-01-01 on. Also checks that a backward
+    /// search finds the same.
     fn days(text: &str) -> String {
         let expression = Expression::parse(text).unwrap();
         let start: ZonedDateTime = "2026-12-31T23:59:59[Europe/Berlin]".parse().unwrap();

@@ -2,13 +2,12 @@
 
 mod cache_folder;
 mod cron;
+mod live;
 mod parse;
-mod plugin;
 mod redact;
 mod schedule;
-mod servers;
+mod store_place;
 mod telemetry;
-mod units;
 mod variables;
 
 use std::{
@@ -19,17 +18,21 @@ use std::{
     sync::Arc,
 };
 
+use andon_model::{
+    BROADCAST_MODULE, Catalogue, Envelope, EventId, FieldNames, Module, Name, units,
+};
 use anyhow::{Context, Result, ensure};
 use bytesize::ByteSize;
 use serde::Deserialize;
 
-pub use plugin::{InstanceUse, Order, PluginConfig, Policy};
-pub use schedule::Schedule;
-pub use servers::{Database, DatabaseUrl, Dialect, Mail, Redis, StorePlace};
-pub use telemetry::Telemetry;
-pub use units::{OneOrMany, Rate, Span};
+pub use andon_amqp::BrokerConfig;
+pub use andon_model::{OneOrMany, Retention, Span};
+pub use andon_sandbox::{PluginConfig, Redis};
+pub use andon_sql::Database;
 
-use crate::event::{BROADCAST_MODULE, Catalogue, Envelope, EventId, FieldNames, Module, Name};
+pub use self::{
+    live::ConfigFile, schedule::Schedule, store_place::StorePlace, telemetry::Telemetry,
+};
 
 const DEFAULT_FILE: &str = "andon.toml";
 const DEFAULT_STORE: &str = "data";
@@ -46,7 +49,7 @@ pub struct Config {
     pub tokens: Option<Tokens>,
     pub limits: Limits,
     pub retention: Retention,
-    pub broker: Option<Broker>,
+    pub broker: Option<BrokerConfig>,
     pub envelope: Envelope,
     pub system: System,
     pub telemetry: Telemetry,
@@ -66,7 +69,7 @@ struct File {
     tokens: Option<Tokens>,
     limits: Limits,
     retention: Retention,
-    broker: Option<Broker>,
+    broker: Option<BrokerConfig>,
     envelope: FieldNames,
     alerts: Alerts,
     sql: BTreeMap<Name, Database>,
@@ -112,51 +115,14 @@ impl Default for Limits {
     }
 }
 
-#[derive(Clone, Copy, PartialEq, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Retention {
-    pub dedup: Span,
-    pub history: Span,
-}
-
-impl Default for Retention {
-    fn default() -> Self {
-        Self {
-            dedup: Span::DAY,
-            history: Span::DAY,
-        }
-    }
-}
-
-#[derive(Clone, PartialEq, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Broker {
-    pub url: OneOrMany,
-    /// PEM certificates to trust for amqps, beside the system's.
-    pub ca_file: Option<PathBuf>,
-    pub queue_prefix: String,
-    pub consume: Option<Vec<Name>>,
-}
-
-impl Default for Broker {
-    fn default() -> Self {
-        let url = OneOrMany(vec!["amqp://127.0.0.1:5672".to_owned()]);
-        Self {
-            url,
-            ca_file: None,
-            queue_prefix: "andon.".to_owned(),
-            consume: None,
-        }
-    }
-}
-
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct Alerts {
     recheck: Option<toml::Value>,
 }
 
-/// Where system events come from, and when the host raises its own. A threshold of 0 is never passed.
+/// Where system events come from, and when the host raises its own. A threshold of 0 is never
+/// passed.
 #[derive(Clone, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct System {
@@ -214,27 +180,7 @@ impl Source {
 
 impl Config {
     fn new(mut file: File, folder: &Path) -> Result<Self> {
-        let address = file.listen.as_deref().unwrap_or("127.0.0.1:7070");
-        let listen = address
-            .to_socket_addrs()
-            .ok()
-            .and_then(|found| found.min_by_key(SocketAddr::is_ipv6));
-        let listen = listen.context("listen is not an address such as 127.0.0.1:7070")?;
-        ensure!(
-            listen.ip().is_loopback() || file.tokens.is_some(),
-            "listen is not loopback, so set tokens.publish and tokens.admin"
-        );
-        if let Some(Tokens { publish, admin }) = &file.tokens {
-            ensure!(
-                !publish.is_empty() && !admin.is_empty(),
-                "a token cannot be empty"
-            );
-            ensure!(
-                publish != admin,
-                "tokens.publish and tokens.admin must differ"
-            );
-        }
-
+        let listen = listen_address(file.listen.as_deref(), file.tokens.as_ref())?;
         let service = file.service.unwrap_or("andon".into());
         let store = StorePlace::new(file.store.as_deref().unwrap_or(DEFAULT_STORE), folder)
             .context("store")?;
@@ -275,10 +221,11 @@ impl Config {
                     .unwrap_or_else(own),
             );
         }
-        file.sql
-            .values_mut()
-            .filter_map(|database| database.url.ca_file.as_mut())
-            .for_each(|path| *path = folder.join(&path));
+        for database in file.sql.values_mut() {
+            if let Some(path) = &mut database.url.ca_file {
+                *path = folder.join(&path);
+            }
+        }
         for (name, plugin) in &mut file.plugins {
             plugin
                 .grant(&file.sql, &file.redis)
@@ -362,4 +309,27 @@ impl Config {
         let complete = live == edited;
         (live, complete)
     }
+}
+
+/// An address that other machines can reach is refused unless there are tokens.
+fn listen_address(written: Option<&str>, tokens: Option<&Tokens>) -> Result<SocketAddr> {
+    let resolved = written.unwrap_or("127.0.0.1:7070").to_socket_addrs().ok();
+    // A name such as `localhost` may stand for both families, and IPv4 is preferred.
+    let listen = resolved.and_then(|found| found.min_by_key(SocketAddr::is_ipv6));
+    let listen = listen.context("listen is not an address such as 127.0.0.1:7070")?;
+    ensure!(
+        listen.ip().is_loopback() || tokens.is_some(),
+        "listen is not loopback, so set tokens.publish and tokens.admin"
+    );
+    if let Some(Tokens { publish, admin }) = tokens {
+        ensure!(
+            !publish.is_empty() && !admin.is_empty(),
+            "a token cannot be empty"
+        );
+        ensure!(
+            publish != admin,
+            "tokens.publish and tokens.admin must differ"
+        );
+    }
+    Ok(listen)
 }

@@ -1,6 +1,7 @@
 //! From a file's bytes to its values, with `${NAME}` read from the environment.
 //!
-//! An error gives the line, the key and the cause. It never quotes the line or the value, which may hold a secret.
+//! An error gives the line, the key and the cause. It never quotes the line or the value, which may
+//! hold a secret.
 
 use anyhow::{Context, Result, anyhow, ensure};
 use serde::de::DeserializeOwned;

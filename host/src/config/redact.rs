@@ -1,4 +1,5 @@
-//! Keeps the config's values out of its errors, since any value may be a secret that was put in the wrong place.
+//! Keeps the config's values out of its errors, since any value may be a secret that was put in the
+//! wrong place.
 
 use anyhow::{Error, anyhow};
 
@@ -9,7 +10,8 @@ pub(super) fn without_value(message: &str) -> String {
     if !quotes_value.iter().any(|start| message.starts_with(start)) {
         return message.to_owned();
     }
-    // The value may itself hold these separators, so the first quote and the last `expected` are the ones to trust.
+    // The value may itself hold these separators, so the first quote and the last `expected` are
+    // the ones to trust.
     let (found, expected) = message
         .rsplit_once(", expected ")
         .unwrap_or((message, "something else"));
@@ -23,8 +25,8 @@ pub(super) fn without_value(message: &str) -> String {
 
 /// The strings of a config that came from the environment.
 ///
-/// Some errors have to give a name, such as that of a queue that does not exist. If the name came from a
-/// variable, they give `${NAME}` in its place.
+/// Some errors have to give a name, such as that of a queue that does not exist. If the name came
+/// from a variable, they give `${NAME}` in its place.
 #[derive(Default)]
 pub(super) struct Substitutions(Vec<Substitution>);
 
@@ -65,7 +67,8 @@ impl Substitutions {
 }
 
 impl Substitution {
-    /// Replaces the value only where it stands by itself, so that a short one does not garble other words.
+    /// Replaces the value only where it stands by itself, so that a short one does not garble other
+    /// words.
     fn undo(&self, message: &str) -> String {
         let mut result = String::new();
         let mut copied = 0;

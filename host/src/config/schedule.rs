@@ -1,14 +1,15 @@
 //! One `[schedules.NAME]` table, and when it ticks.
 
+use andon_model::{
+    Catalogue, EventId, MAX_NAME_BYTES, Name, OneOrMany,
+    clock::now_ms,
+    units::{event_id, json_of, text_of},
+};
 use anyhow::{Context, Result};
 use jiff::{Timestamp, tz::TimeZone};
 use serde::Deserialize;
 
-use super::{
-    cron::Expression,
-    units::{OneOrMany, event_id, json_of, text_of},
-};
-use crate::event::{Catalogue, EventId, MAX_NAME_BYTES, Name, now_ms};
+use super::cron::Expression;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -101,14 +102,16 @@ impl Schedule {
 
 #[cfg(test)]
 mod tests {
+    use andon_model::{parse_time, rfc3339};
+
     use super::*;
-    use crate::event::{parse_time, rfc3339};
 
     fn ticks(cron: &str, zone: &str, from: &str, until: &str) -> Vec<String> {
         let written =
             toml::from_str(&format!("cron = {cron:?}\nzone = {zone:?}\nevent = 1")).unwrap();
         let schedule = Schedule::new(written, &Catalogue::default()).unwrap();
-        let (mut last, mut ticks) = (parse_time(from).unwrap(), Vec::new());
+        let mut last = parse_time(from).unwrap();
+        let mut ticks = Vec::new();
         for now_ms in (last..parse_time(until).unwrap()).step_by(7 * 60_000 + 1) {
             if let Some(tick) = schedule.latest(last, now_ms) {
                 ticks.push(rfc3339(tick)[5..16].to_owned());

@@ -1,7 +1,7 @@
 //! Replaces `${NAME}` in a string of the config with the environment's value.
 //!
-//! A variable that stands for the user or the password in a URL is percent-encoded, so that none of its
-//! characters can end the password early or change the host.
+//! A variable that stands for the user or the password in a URL is percent-encoded, so that none of
+//! its characters can end the password early or change the host.
 
 use std::{
     borrow::Cow,
@@ -22,7 +22,8 @@ const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC
 const AUTHORITY_ENDS: [char; 3] = ['/', '?', '#'];
 /// The query parameters in which PostgreSQL and Redis URLs take a login.
 const LOGIN_PARAMETERS: [&str; 3] = ["user=", "password=", "pass="];
-/// Stands for a variable in a template's outline. It is a letter, so that a variable can be a URL's scheme.
+/// Stands for a variable in a template's outline. It is a letter, so that a variable can be a URL's
+/// scheme.
 const PLACEHOLDER: char = 'x';
 
 pub(super) fn expand(text: &str) -> Result<String> {
@@ -49,7 +50,8 @@ fn read_variable(name: &str) -> Result<String> {
 /// A string split into what the file says and what the environment says.
 #[derive(Default)]
 struct Template {
-    /// The text with one [`PLACEHOLDER`] for each variable. Only this decides where the parts of a URL are.
+    /// The text with one [`PLACEHOLDER`] for each variable. Only this decides where the parts of a
+    /// URL are.
     outline: String,
     variables: Vec<Variable>,
 }
@@ -106,7 +108,8 @@ impl Template {
 
     fn text_for(&self, Variable { position, value }: &Variable) -> String {
         if let Some(login) = self.login().filter(|login| login.contains(position)) {
-            // With no colon in the file, as in `amqp://${LOGIN}@host`, the variable holds both user and password.
+            // With no colon in the file, as in `amqp://${LOGIN}@host`, the variable holds both user
+            // and password.
             return match value.split_once(':') {
                 Some((user, password)) if !self.outline[login].contains(':') => {
                     format!("{}:{}", encode(user), encode(password))
@@ -159,7 +162,8 @@ fn encode(value: &str) -> String {
     utf8_percent_encode(&plain, ESCAPED).to_string()
 }
 
-/// `None` if the value cannot be the result of percent-encoding a password, and so each `%` in it is meant as written.
+/// `None` if the value cannot be the result of percent-encoding a password, and so each `%` in it
+/// is meant as written.
 fn decode(value: &str) -> Option<Cow<'_, str>> {
     if value.contains(AUTHORITY_ENDS) {
         return None;

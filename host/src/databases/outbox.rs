@@ -1,5 +1,5 @@
-//! Takes events from a producer's outbox table. A row is deleted only after Andon's commit, and one that is read
-//! again after a crash has the same uid, and so is a duplicate.
+//! Takes events from a producer's outbox table. A row is deleted only after Andon's commit, and one
+//! that is read again after a crash has the same uid, and so is a duplicate.
 
 use std::{
     hash::BuildHasher,
@@ -7,30 +7,29 @@ use std::{
     time::{Duration, Instant},
 };
 
+use andon_engine::{Incoming, Intake, Stalls};
+use andon_model::{Body, Source};
+use andon_sql::{OutboxRow, Pool};
 use anyhow::{Context, Result, ensure};
 use foldhash::{HashSet, quality::RandomState};
 
-use crate::{
-    event::{Body, Decoded, Envelope, now_ms},
-    host::Host,
-    pipeline::{Arrival, Batch, Gate, Route},
-    sql::{OutboxRow, Pool},
-    store::{Cause, Failure, Source},
-};
-
 const POLL_EVERY: Duration = Duration::from_millis(100);
 const RETRY_EVERY: Duration = Duration::from_secs(1);
-/// After a failover the old server may still answer, with a table that stays empty. Only a write shows that.
+/// After a failover the old server may still answer, with a table that stays empty. Only a write
+/// shows that.
 const CHECK_EVERY: Duration = Duration::from_secs(2);
 
 /// Runs until it is dropped.
-pub(super) async fn follow(host: &Host, database: &str, table: &str, pool: &Arc<Pool>) {
-    let mut stall = host
-        .pipeline
-        .stalls()
-        .watch(format!("the outbox {table} in {database}"));
+pub(super) async fn follow(
+    intake: &Intake,
+    stalls: &Stalls,
+    database: &str,
+    table: &str,
+    pool: &Arc<Pool>,
+) {
+    let mut stall = stalls.watch(format!("the outbox {table} in {database}"));
     let mut reader = Reader {
-        host,
+        intake,
         table,
         pool,
         checked: None,
@@ -38,7 +37,7 @@ pub(super) async fn follow(host: &Host, database: &str, table: &str, pool: &Arc<
         taken: HashSet::default(),
     };
     loop {
-        if *host.pipeline.gate().borrow() != Gate::Open {
+        if !intake.is_open() {
             tokio::time::sleep(POLL_EVERY).await;
             continue;
         }
@@ -59,21 +58,23 @@ pub(super) async fn follow(host: &Host, database: &str, table: &str, pool: &Arc<
 }
 
 struct Reader<'a> {
-    host: &'a Host,
+    intake: &'a Intake,
     table: &'a str,
     pool: &'a Arc<Pool>,
     /// When it was last seen that rows can be deleted.
     checked: Option<Instant>,
     hasher: RandomState,
-    /// The hashes of the last page's rows. If their delete failed they are read again, and dedup would not keep the
-    /// unreadable ones from becoming dead letters twice. Ids would not do: MySQL 5.7 reuses them after a restart.
+    /// The hashes of the last page's rows. If their delete failed they are read again, and dedup
+    /// would not keep the unreadable ones from becoming dead letters twice. Ids would not do: MySQL
+    /// 5.7 reuses them after a restart.
     taken: HashSet<u64>,
 }
 
 impl Reader<'_> {
     /// Returns how many rows it found.
     async fn take_page(&mut self) -> Result<usize> {
-        // Before reading: a row that is taken but stays would be taken again once dedup has forgotten its uid.
+        // Before reading: a row that is taken but stays would be taken again once dedup has
+        // forgotten its uid.
         if self
             .checked
             .is_none_or(|checked| checked.elapsed() >= CHECK_EVERY)
@@ -91,9 +92,7 @@ impl Reader<'_> {
             .context("cannot read it")?;
         let found = rows.len();
 
-        let config = self.host.config();
-        let arrival_ms = now_ms();
-        let mut batch = Batch::default();
+        let mut incoming = self.intake.begin(Source::Outbox);
         let mut ids = Vec::new();
         let mut hashes = HashSet::default();
         for row in rows {
@@ -102,13 +101,13 @@ impl Reader<'_> {
             ids.push(id);
             hashes.insert(hash);
             if !self.taken.contains(&hash) {
-                add_row(&mut batch, row, &config.envelope, arrival_ms);
+                add_row(&mut incoming, row);
             }
         }
 
-        let has_new_rows = !batch.arrivals.is_empty() || !batch.unreadable.is_empty();
+        let has_new_rows = !incoming.is_empty();
         if has_new_rows {
-            self.host.pipeline.submit(batch).await?;
+            self.intake.submit(incoming).await?;
         }
         self.taken = hashes;
         if !ids.is_empty() {
@@ -124,7 +123,8 @@ impl Reader<'_> {
         Ok(found)
     }
 
-    /// A row-level policy or a trigger can keep a row without any error, and the reader would go round for ever.
+    /// A row-level policy or a trigger can keep a row without any error, and the reader would go
+    /// round for ever.
     async fn ensure_deleted(&self) -> Result<()> {
         let rows = self
             .pool
@@ -143,19 +143,19 @@ impl Reader<'_> {
 }
 
 /// Adds the row as an event, or else as a dead letter.
-fn add_row(batch: &mut Batch, row: OutboxRow, envelope: &Envelope, arrival_ms: i64) {
+fn add_row(incoming: &mut Incoming, row: OutboxRow) {
     let has_event = row.event.is_some();
     let body = Body {
         bytes: row.event.unwrap_or_default(),
         message_id: row.uid,
         ..Body::default()
     };
-    let decode = || -> Result<Decoded> {
+    incoming.add_message(body, |envelope, body, arrived_ms| {
         ensure!(
             has_event,
             "the outbox row's event is NULL, or is not text or JSON"
         );
-        let decoded = envelope.decode(&body, arrival_ms)?;
+        let decoded = envelope.decode(body, arrived_ms)?;
         // With no uid at all, it could take effect twice after a crash.
         let has_uid = body.message_id.is_some() || !decoded.anonymous;
         ensure!(
@@ -163,15 +163,5 @@ fn add_row(batch: &mut Batch, row: OutboxRow, envelope: &Envelope, arrival_ms: i
             "the outbox row's uid is NULL or is not text, and its event has none"
         );
         Ok(decoded)
-    };
-    match decode() {
-        Ok(decoded) => batch.arrivals.push(Arrival::from_outside(
-            decoded,
-            Source::Outbox,
-            Route::ByModule,
-        )),
-        Err(error) => batch
-            .unreadable
-            .push((body, Failure::new(Cause::Unreadable, format!("{error:#}")))),
-    }
+    });
 }

@@ -1,60 +1,70 @@
 //! Deletes the rows of `andon_calls` that are no longer needed.
 //!
-//! A job has its waiting row before its call begins. So if a record is seen first, and its job is then not waiting,
-//! the job has ended. That order, and no clock, is what makes a delete safe. A partial record is needed for longer:
-//! for as long as its event is a dead letter, or a replay of one.
+//! A job has its waiting row before its call begins. So if a record is seen first, and its job is
+//! then not waiting, the job has ended. That order, and no clock, is what makes a delete safe. A
+//! partial record is needed for longer: for as long as its event is a dead letter, or a replay of
+//! one.
 
 use std::{
     sync::Arc,
     time::{Duration, Instant},
 };
 
+use andon_engine::{DeadLetterLock, Services, Store};
+use andon_model::{Event, Name, Seq};
+use andon_sandbox::{ledger_scope, replayed_from};
+use andon_sql::Pool;
 use anyhow::Result;
 use foldhash::{HashMap, HashSet};
+use tokio::sync::watch;
 
-use crate::{
-    event::{Event, Name},
-    host::Host,
-    sandbox::{ledger_scope, replayed_from},
-    sql::Pool,
-    store::{DeadFilter, Page, Seq, Store},
-};
+use crate::config::Config;
 
 const SWEEP_EVERY: Duration = Duration::from_secs(5);
-/// A record is kept this long in any case, to outlast the commit of an abandoned call that is still on its way.
+/// A record is kept this long in any case, to outlast the commit of an abandoned call that is still
+/// on its way.
 const KEEP_MS: i64 = 5000;
 /// With a shared store it must also outlast the open transaction of a host that froze.
 const SHARED_KEEP_MS: i64 = 600_000;
-/// A search of a plugin's waiting and dead events is followed by a rest this many times as long as it took.
+/// A search of a plugin's waiting and dead events is followed by a rest this many times as long as
+/// it took.
 const REST_FACTOR: u32 = 50;
 /// The partial records that one search decides on, which bounds its memory.
 const MAX_PARTIAL_RECORDS: usize = 2_000_000;
-const PAGE_ROWS: usize = 1000;
 
 /// Runs until it is dropped.
-pub(super) async fn run(host: &Host, database: &Name, pool: &Arc<Pool>) {
-    let mut stall = host
-        .pipeline
-        .stalls()
+pub(super) async fn run(
+    services: &Services,
+    dead_letter_lock: &DeadLetterLock,
+    config: &watch::Receiver<Arc<Config>>,
+    database: &Name,
+    pool: &Arc<Pool>,
+) {
+    let mut stall = services
+        .stalls
         .watch(format!("the sweep of andon_calls in {database}"));
     let mut next_searches: HashMap<Name, Instant> = HashMap::default();
     loop {
         tokio::time::sleep(SWEEP_EVERY).await;
-        let config = host.config();
+        let config = config.borrow().clone();
         let mut failure = None;
         for (plugin, settings) in &config.plugins {
             if !settings.sql.get(database).is_some_and(|sql| sql.record) {
                 continue;
             }
-            let store = &host.pipeline.store;
-            let age_ms = store
-                .shared()
-                .map_or(KEEP_MS, |_| SHARED_KEEP_MS + settings.timeout.ms());
+            let is_shared = services.coordinator.host_name().is_some();
+            let age_ms = if is_shared {
+                SHARED_KEEP_MS + settings.timeout.ms()
+            } else {
+                KEEP_MS
+            };
+            let scope = ledger_scope(services.store.id(), plugin);
             let sweep = Sweep {
-                host,
+                services,
+                dead_letter_lock,
                 pool,
                 plugin,
-                scope: ledger_scope(store, plugin),
+                scope,
                 age_ms,
             };
             let next_search = next_searches
@@ -73,7 +83,8 @@ pub(super) async fn run(host: &Host, database: &Name, pool: &Arc<Pool>) {
 
 /// One pass over one plugin's records.
 struct Sweep<'a> {
-    host: &'a Host,
+    services: &'a Services,
+    dead_letter_lock: &'a DeadLetterLock,
     pool: &'a Arc<Pool>,
     plugin: &'a Name,
     scope: u64,
@@ -87,15 +98,14 @@ impl Sweep<'_> {
             return Ok(());
         }
         let unneeded = {
-            // A replay moves an event back from dead to waiting, where the search may have looked already.
-            let _no_replays = self.host.pipeline.lock_edits().await?;
+            // A replay moves an event back from dead to waiting, where the search may have looked
+            // already.
+            let _no_replays = self.dead_letter_lock.lock().await?;
             let began = Instant::now();
             let plugin = self.plugin.clone();
             let unneeded = self
-                .host
-                .pipeline
-                .store
-                .blocking(move |store| unneeded(store, &plugin, partial))
+                .services
+                .read(move |store| unneeded(store, &plugin, partial))
                 .await?;
             *next_search = Instant::now() + began.elapsed() * REST_FACTOR;
             unneeded
@@ -118,7 +128,8 @@ impl Sweep<'_> {
             let Some(last) = records.last() else {
                 return Ok(partial);
             };
-            // Asked again, now that the records have been seen: a job may have been given a low number since.
+            // Asked again, now that the records have been seen: a job may have been given a low
+            // number since.
             seqs = last.seq + 1..seqs.end.min(self.first_waiting().await?);
 
             // One number can have a record of each kind, if a store was restored from a backup.
@@ -145,61 +156,21 @@ impl Sweep<'_> {
     async fn first_waiting(&self) -> Result<Seq> {
         let plugin = self.plugin.clone();
         let first = self
-            .host
-            .pipeline
-            .store
-            .blocking(move |store| store.first_waiting(&plugin))
+            .services
+            .read(move |store| store.first_waiting(&plugin))
             .await?;
         Ok(first.unwrap_or(i64::MAX.cast_unsigned()))
     }
 }
 
-/// Those of the job numbers under which no waiting job or dead letter of the plugin would look for a record.
-fn unneeded(store: &Store, plugin: &Name, mut seqs: HashSet<Seq>) -> Result<Vec<Seq>> {
-    let keep = |own_seq: Option<Seq>, event: &Event| {
+/// Those of the job numbers under which no waiting job or dead letter of the plugin would look for
+/// a record.
+fn unneeded(store: &dyn Store, plugin: &Name, mut seqs: HashSet<Seq>) -> Result<Vec<Seq>> {
+    let mut keep = |own_seq: Option<Seq>, event: &Event| {
         for seq in replayed_from(event).chain(own_seq) {
             seqs.remove(&seq);
         }
     };
-    match store.shared() {
-        Some(shared) => shared.wait(shared.visit_unfinished(plugin, keep))?,
-        None => visit_unfinished(store, plugin, keep)?,
-    }
+    store.visit_unfinished(plugin, &mut keep)?;
     Ok(seqs.into_iter().collect())
-}
-
-/// Visits the waiting jobs first and the dead letters second, so that it misses none that dies meanwhile.
-fn visit_unfinished(
-    store: &Store,
-    plugin: &Name,
-    mut visit: impl FnMut(Option<Seq>, &Event),
-) -> Result<()> {
-    let mut page = Page {
-        after: 0,
-        rows: PAGE_ROWS,
-    };
-    loop {
-        let jobs = store.waiting(plugin, page, false)?;
-        let Some(last) = jobs.last() else { break };
-        page.after = last.seq;
-        jobs.iter().for_each(|job| visit(Some(job.seq), &job.event));
-    }
-
-    let search = store.search_dead(DeadFilter {
-        plugin: Some(plugin.clone()),
-        ..DeadFilter::default()
-    })?;
-    page.after = 0;
-    loop {
-        let letters = store.dead(&search, page)?;
-        let Some(last) = letters.last() else {
-            return Ok(());
-        };
-        page.after = last.id;
-        for letter in &letters {
-            if let Some(event) = letter.event() {
-                visit(Some(letter.id), event);
-            }
-        }
-    }
 }

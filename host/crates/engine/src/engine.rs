@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use andon_model::{Count, Name};
+use andon_model::{Count, Counts, Name};
 use anyhow::Result;
 use tokio::sync::watch;
 
@@ -16,7 +16,7 @@ use crate::{
         DeadLetterLock, Intake, Pipeline, Settings, Switchboard, Switches, Waits, run_inbox,
         run_scheduler,
     },
-    plugins::{Deployment, Plugins},
+    plugins::{Deployment, PluginView, Plugins},
     replay::Replayer,
     services::Services,
     store::Writer,
@@ -111,23 +111,21 @@ impl Engine {
     /// A replay or a discard on another host may have freed a key that is held here.
     async fn follow_edits(&self) {
         let mut stall = self.services.stalls.watch("following other hosts' replays");
-        let mut known: BTreeMap<Name, i64> = BTreeMap::new();
+        let mut known = Counts(BTreeMap::new());
         loop {
             self.services.runtime.sleep(FOLLOW_EVERY).await;
             let Some(counts) = stall.check(self.services.read(|store| store.counts()).await) else {
                 continue;
             };
-            let plugins = counts.plugins_with(Count::Edits);
-            let edits: BTreeMap<Name, i64> = plugins
-                .map(|name| (name.clone(), counts.of(name, Count::Edits)))
-                .collect();
+            let views = self.plugins.views();
+            let is_out_of_date = |name: &Name| {
+                let has_changed = |count| counts.of(name, count) != known.of(name, count);
+                let may_be_strict = views.get(name).is_none_or(PluginView::may_be_strict);
+                has_changed(Count::Edits) || (may_be_strict && has_changed(Count::Removals))
+            };
             // A runner that is halted and let go reads its held keys from the store again.
-            drop(
-                self.plugins
-                    .halt(|name| edits.get(name) != known.get(name))
-                    .await,
-            );
-            known = edits;
+            drop(self.plugins.halt(is_out_of_date).await);
+            known = counts;
         }
     }
 

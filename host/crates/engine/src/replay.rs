@@ -8,8 +8,8 @@ use std::{
 
 use andon_model::{
     AuditEntry, Cascade, Change, Count, DeadFilter, DeadLetter, DeadSearch, Decoded, Destination,
-    Envelope, Event, EventId, Job, Name, Order, Page, Payload, PluginStatus, Progress, Rate,
-    RateLimiter, Record, Source, Step, Target,
+    Envelope, Event, EventId, Job, Name, Page, Payload, PluginStatus, Progress, Rate, RateLimiter,
+    Record, Source, Step, Target,
 };
 use anyhow::Result;
 
@@ -128,6 +128,7 @@ impl Replayer {
             now_ms: self.pipeline.services.now().wall_ms,
             batch: Batch::default(),
             strict_plugins: BTreeSet::new(),
+            other_plugins: BTreeSet::new(),
         };
         let mut done = 0;
         for letter in letters {
@@ -147,6 +148,7 @@ impl Replayer {
         let PageEdit {
             mut batch,
             strict_plugins,
+            other_plugins,
             ..
         } = edit;
         let audit = AuditEntry {
@@ -161,6 +163,16 @@ impl Replayer {
                 count: Count::Edits,
                 n: 1,
             });
+        }
+        // Another host may serve a version or a config with strict order, as during a release.
+        if self.pipeline.services.coordinator.host_name().is_some() {
+            for plugin in other_plugins {
+                batch.changes.push(Change::Add {
+                    plugin,
+                    count: Count::Removals,
+                    n: 1,
+                });
+            }
         }
         let _halted = self
             .plugins
@@ -197,6 +209,8 @@ struct PageEdit {
     batch: Batch,
     /// The plugins for which some of these dead letters hold a key.
     strict_plugins: BTreeSet<Name>,
+    /// The plugins for which some of them have a key, and do not hold it on this host.
+    other_plugins: BTreeSet<Name>,
 }
 
 impl PageEdit {
@@ -220,7 +234,11 @@ impl PageEdit {
                 }
             }
         };
-        self.strict_plugins.extend(self.holder(letter).cloned());
+        if let Some(plugin) = self.holder(letter) {
+            self.strict_plugins.insert(plugin.clone());
+        } else {
+            self.other_plugins.extend(plugin_if_keyed(letter).cloned());
+        }
         self.batch
             .history
             .extend(Record::of_letter(letter, self.now_ms, step));
@@ -228,15 +246,11 @@ impl PageEdit {
         Ok(())
     }
 
-    /// The plugin for which this letter holds up its key, under strict order.
+    /// The plugin for which this letter may hold up its key on this host. If the order is not known
+    /// it counts as strict, since a letter's old place is right under any order.
     fn holder<'a>(&self, letter: &'a DeadLetter) -> Option<&'a Name> {
-        let plugin = letter.plugin.as_ref()?;
-        let is_strict = self
-            .views
-            .get(plugin)
-            .is_some_and(|view| view.order == Order::Strict);
-        let has_key = letter.event().is_some_and(|event| event.key.is_some());
-        (is_strict && has_key).then_some(plugin)
+        let plugin = plugin_if_keyed(letter)?;
+        self.views.get(plugin)?.may_be_strict().then_some(plugin)
     }
 
     fn send_again(&mut self, letter: &DeadLetter, arrival: Arrival) {
@@ -338,6 +352,11 @@ impl PageEdit {
             None => self.views.values().any(takes),
         }
     }
+}
+
+fn plugin_if_keyed(letter: &DeadLetter) -> Option<&Name> {
+    let has_key = letter.event().is_some_and(|event| event.key.is_some());
+    letter.plugin.as_ref().filter(|_| has_key)
 }
 
 /// A correction keeps the original's uid unless it has one of its own.

@@ -19,6 +19,9 @@ pub enum Count {
     Anonymous,
     /// Changes that an operator has made to the keys that a plugin's dead letters hold.
     Edits,
+    /// Removals of a plugin's keyed dead letters by a host on which they hold no key. On a host
+    /// that serves the plugin under strict order, they do.
+    Removals,
 }
 
 impl Count {
@@ -33,6 +36,7 @@ impl Count {
             Self::Duplicates => "duplicates".into(),
             Self::Anonymous => "anonymous".into(),
             Self::Edits => "edits".into(),
+            Self::Removals => "removals".into(),
         }
     }
 }

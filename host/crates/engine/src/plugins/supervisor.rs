@@ -50,6 +50,12 @@ impl PluginView {
     pub fn subscribes_to(&self, id: EventId) -> bool {
         self.subscriptions.iter().any(|wanted| wanted.covers(id))
     }
+
+    /// While no version is loaded here, as when the file is missing, the order is not known.
+    pub(crate) fn may_be_strict(&self) -> bool {
+        let is_loaded = self.limits.is_some();
+        self.order == Order::Strict || !is_loaded
+    }
 }
 
 /// What the store knows of a plugin when its supervisor starts.
