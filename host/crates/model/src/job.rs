@@ -22,7 +22,7 @@ pub struct Job {
 }
 
 impl Job {
-    /// Stands in for a dead letter, to hold its key.
+    /// A job that is never due. It stands in for a dead letter, to hold its key under strict order.
     pub fn holding(seq: Seq, payload: Payload) -> Result<Self> {
         let Payload::Event(event) = payload else {
             bail!("dead letter {seq} has a key but no event")

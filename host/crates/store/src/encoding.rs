@@ -1,10 +1,8 @@
 //! How values become columns. Both stores use the same bytes, so a migration copies rows as they
 //! are. Values are written by position, with postcard, and `golden.rs` pins the result.
 
-use andon_model::{
-    DeadLetter, Destination, Event, Job, OutboxRow, Payload, Progress, Seq, TimerName, Version,
-};
-use anyhow::{Result, bail};
+use andon_model::{DeadLetter, Destination, Event, OutboxRow, Seq, TimerName, Version};
+use anyhow::Result;
 use serde::Serialize;
 
 pub fn pack(value: &impl Serialize) -> Result<Vec<u8>> {
@@ -63,22 +61,6 @@ pub fn unpack_dead_letter(
         attempts_ms,
         failure,
         payload: postcard::from_bytes(payload)?,
-    })
-}
-
-/// A job that is never due. It stands in for a dead letter, to hold its key under strict order.
-pub fn holding_job(seq: Seq, payload: Payload) -> Result<Job> {
-    let Payload::Event(event) = payload else {
-        bail!("dead letter {seq} has a key but no event")
-    };
-    let progress = Progress {
-        due_ms: Progress::NEVER_MS,
-        ..Progress::default()
-    };
-    Ok(Job {
-        seq,
-        event,
-        progress,
     })
 }
 

@@ -19,7 +19,7 @@ use super::{
 };
 use crate::{
     CANNOT_READ,
-    encoding::{holding_job, pack, unpack_outbox_row, version_column},
+    encoding::{pack, unpack_outbox_row, version_column},
 };
 
 impl Postgres {
@@ -358,6 +358,6 @@ fn job(row: &Row) -> Result<Job> {
             progress: unpack(row, 1)?,
             event: unpack(row, 2)?,
         }),
-        None => holding_job(number(row, 0)?, unpack(row, 2)?),
+        None => Job::holding(number(row, 0)?, unpack(row, 2)?),
     }
 }

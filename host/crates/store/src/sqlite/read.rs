@@ -13,7 +13,7 @@ use bytes::Bytes;
 use rusqlite::{OptionalExtension, Row};
 
 use super::{Sqlite, collect, dead, number, text, unfinished, unpack};
-use crate::encoding::{holding_job, pack, unpack_outbox_row, version_column};
+use crate::encoding::{pack, unpack_outbox_row, version_column};
 
 impl Store for Sqlite {
     fn id(&self) -> u64 {
@@ -282,5 +282,5 @@ fn job(row: &Row) -> Result<Job> {
             event: unpack(row, 2)?,
         });
     }
-    holding_job(seq, unpack(row, 2)?)
+    Job::holding(seq, unpack(row, 2)?)
 }
