@@ -30,6 +30,12 @@ impl Coordinator for SharedCoordinator {
         Some(self.0.store.host_name())
     }
 
+    /// A heartbeat may be late, though not so late that the others give this host up.
+    fn is_leased(&self) -> bool {
+        let world = &self.0.world;
+        !world.strikes(world.scenario.faults.failed_read)
+    }
+
     fn inbox(&self) -> Option<&dyn Inbox> {
         Some(self)
     }

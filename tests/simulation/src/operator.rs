@@ -39,7 +39,12 @@ pub async fn act_once(service: Rc<Service>) {
     until_all_have_loaded(&service).await;
     service.world.clock.sleep_up_to(scenario.length).await;
 
-    let plan = one_of(&scenario.plugins);
+    // Mostly the first, since it takes several actions on one plugin to come to a rollback.
+    let plan = if chance(0.5) {
+        scenario.plugins[0].clone()
+    } else {
+        one_of(&scenario.plugins)
+    };
     let command = |command| Action::Command {
         plugin: plan.name.clone(),
         command,
@@ -48,7 +53,7 @@ pub async fn act_once(service: Rc<Service>) {
         0..5 => return deploy(&service, &plan.name, draw_release(scenario, &plan)),
         5 => command(PluginCommand::Pause),
         6 => command(PluginCommand::Resume),
-        7 => command(PluginCommand::Rollback),
+        7 | 12 => command(PluginCommand::Rollback),
         8 => command(PluginCommand::Accept),
         9 | 10 => Action::Switch {
             switch: draw_switch(scenario),

@@ -97,9 +97,9 @@ impl Scenario {
         let module = Subscription::Module;
         let event = Subscription::Event;
         // It takes 20 failed events to roll a version back, and most seeds are kept smaller and faster.
-        let is_large = chance(0.12);
+        let is_large = chance(0.3);
         Self {
-            hosts: one_of(&[1, 1, 1, 2, 2, 3]),
+            hosts: one_of(&[1, 1, 2, 2, 3]),
             plugins: vec![
                 PluginPlan::draw("first", vec![module(FOR_BOTH.module())]),
                 PluginPlan::draw("second", vec![event(FOR_BOTH), event(EMITTED)]),
@@ -110,13 +110,13 @@ impl Scenario {
             events_per_producer: if is_large {
                 fastrand::usize(30..50)
             } else {
-                fastrand::usize(4..14)
+                fastrand::usize(4..20)
             },
             tenants: fastrand::usize(1..=TENANTS.len()),
             keys: one_of(&[1, 2, 3, 8]),
             keyless: odds_up_to(0.4),
-            length: Duration::from_millis(one_of(&[50, 150, 400])),
-            operator_actions: fastrand::usize(0..10),
+            length: Duration::from_millis(one_of(&[50, 150, 400, 1200])),
+            operator_actions: fastrand::usize(0..24),
             calls: CallOdds {
                 wait: odds_up_to(0.8),
                 hang: if chance(0.02) { 0.1 } else { 0.0 },
@@ -128,8 +128,8 @@ impl Scenario {
                 alert: odds_up_to(0.5),
             },
             faults: Faults {
-                restarts: fastrand::usize(0..4),
-                moves: fastrand::usize(0..4),
+                restarts: fastrand::usize(0..6),
+                moves: fastrand::usize(0..8),
                 failed_commit: odds_up_to(0.03),
                 lost_answer: odds_up_to(0.03),
                 failed_read: if chance(0.2) { 0.01 } else { 0.0 },
