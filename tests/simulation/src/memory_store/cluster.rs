@@ -1,5 +1,4 @@
-//! What a `Coordinator` and an `Inbox` need of a shared database. Each method does what the one of
-//! that name in those traits describes.
+//! What a `Coordinator` and an `Inbox` need of a shared database. Those traits describe the methods.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
