@@ -5,6 +5,8 @@
 //! milliseconds and can be repeated exactly. See `docs/simulation.md`.
 
 mod clock;
+#[cfg(test)]
+mod conformance;
 mod coordinator;
 mod deployment;
 mod faulty_store;
