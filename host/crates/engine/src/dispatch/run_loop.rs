@@ -4,7 +4,7 @@
 use std::{future::poll_fn, rc::Rc, sync::Arc, task::Poll, time::Duration};
 
 use andon_model::{
-    Cause, Count, Disposition, EventId, Failure, Job, Name, Now, Progress, Verdict, Version,
+    Cause, Count, Disposition, EventId, Failure, Job, Name, Now, Order, Progress, Verdict, Version,
 };
 use anyhow::{Error, Result, anyhow};
 use futures_util::{StreamExt, stream::FuturesUnordered};
@@ -163,13 +163,15 @@ impl RunLoop {
         match command {
             Command::Jobs(jobs) => jobs.into_iter().for_each(|given| self.receive(given)),
             Command::Assign(assignment) => {
+                let is_retired = assignment.retired;
                 let has_changed = self.serving.assign(assignment, &self.context.state);
-                // With no policy, as when it is retired, no dead letter holds up what follows it.
-                self.queue.order = self
-                    .serving
-                    .policy()
-                    .map(|policy| policy.order)
-                    .unwrap_or_default();
+                match self.serving.policy() {
+                    Some(policy) => self.queue.order = policy.order,
+                    // No dead letter may hold up what follows it, since all must become dead letters.
+                    None if is_retired => self.queue.order = Order::default(),
+                    // The file is missing. A call that is still running ends under the old order.
+                    None => {}
+                }
                 if has_changed {
                     self.reconsider_set_aside();
                 }
