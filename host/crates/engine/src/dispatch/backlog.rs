@@ -30,6 +30,8 @@ pub(super) struct Backlog {
     is_behind: bool,
     /// The last job that was given out.
     cursor: Seq,
+    /// The last job that was given out from `tail`, and so may not be on disk.
+    last_from_tail: Seq,
     in_lanes: HashMap<Seq, KeptJob>,
     in_lanes_bytes: usize,
     /// What was on disk when `in_lanes` was last trimmed. Until more is, trimming frees nothing.
@@ -52,6 +54,7 @@ impl Backlog {
             tail_bytes: 0,
             is_behind: true,
             cursor: 0,
+            last_from_tail: 0,
             in_lanes: HashMap::default(),
             in_lanes_bytes: 0,
             trimmed_at: (0, 0),
@@ -81,6 +84,7 @@ impl Backlog {
         {
             // One that is not past the cursor has been read from the store already.
             if job.seq > self.cursor {
+                self.last_from_tail = job.seq;
                 jobs.push(job);
             }
         }
@@ -153,9 +157,10 @@ impl Backlog {
         self.is_behind
     }
 
-    /// Whether every job that was given out is on disk.
+    /// Whether every job that was given out is on disk. The cursor cannot say: it may be at a dead
+    /// letter that never was this runner's job, and the runner hears only of its own jobs' commits.
     pub(super) fn is_durable(&self) -> bool {
-        self.cursor <= self.durable.seq()
+        self.last_from_tail <= self.durable.seq()
     }
 
     /// Forgets the jobs that have not been given out, which must be on disk.
