@@ -1,6 +1,6 @@
 //! What operators have turned off.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use andon_model::{AuditEntry, Change, Event, EventId, Name, Switch, Version};
 use anyhow::Result;
@@ -8,6 +8,8 @@ use tokio::sync::{Mutex, watch};
 
 use super::handle::Pipeline;
 use crate::alerts;
+
+const READ_AGAIN_AFTER: Duration = Duration::from_millis(250);
 
 /// The switches that are off at one moment.
 #[derive(Clone, Default, PartialEq)]
@@ -77,11 +79,31 @@ impl Switchboard {
     }
 
     /// It applies to every batch that is submitted on this host after it returns.
-    pub async fn set(&self, switch: Switch, off: bool, audit: Option<AuditEntry>) -> Result<()> {
+    pub async fn set(
+        self: &Arc<Self>,
+        switch: Switch,
+        off: bool,
+        audit: Option<AuditEntry>,
+    ) -> Result<()> {
         let mut changes = vec![Change::Switch { switch, off }];
         changes.extend(audit.map(|entry| Change::Audit(Box::new(entry))));
         self.pipeline.submit(changes.into()).await?;
-        self.refresh().await
+        let refreshed = self.refresh().await;
+        if refreshed.is_err() {
+            let runtime = &self.pipeline.services.runtime;
+            runtime.spawn(Box::pin(self.clone().refresh_until_read()));
+        }
+        refreshed
+    }
+
+    /// The change is committed, and on a host that is alone nothing else would ever read it.
+    async fn refresh_until_read(self: Arc<Self>) {
+        loop {
+            self.pipeline.services.runtime.sleep(READ_AGAIN_AFTER).await;
+            if self.refresh().await.is_ok() {
+                return;
+            }
+        }
     }
 
     pub(crate) async fn refresh(&self) -> Result<()> {
