@@ -54,28 +54,25 @@ fn every_seed_keeps_every_promise() {
     }
 
     let seeds = number_from("ANDON_SIMULATION_SEEDS").unwrap_or(DEFAULT_SEEDS);
+    let first = number_from("ANDON_SIMULATION_FIRST_SEED").unwrap_or(0);
     let mut tally = Tally::new();
     let mut failures = Vec::new();
-    for seed in 0..seeds {
+    for seed in first..first + seeds {
         let report = run_seed(seed, false);
         for (kind, count) in report.tally {
             *tally.entry(kind).or_default() += count;
         }
-        failures.extend(
-            report
-                .failure
-                .map(|failure| format!("ANDON_SIMULATION_SEED={seed}: {failure}")),
-        );
+        if let Some(failure) = report.failure {
+            // At once, since a long run may be cut short.
+            println!("ANDON_SIMULATION_SEED={seed} fails: {failure}");
+            failures.push(seed);
+        }
         if failures.len() == MOST_FAILURES {
             break;
         }
     }
     println!("{tally:?}");
-    assert!(
-        failures.is_empty(),
-        "these seeds fail:\n{}",
-        failures.join("\n")
-    );
+    assert!(failures.is_empty(), "these seeds fail: {failures:?}");
 
     if seeds >= DEFAULT_SEEDS {
         let missing: Vec<_> = MUST_HAPPEN

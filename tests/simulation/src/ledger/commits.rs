@@ -89,14 +89,7 @@ impl Ledger {
                 id,
                 ..
             } => self.died(self.place(plugin, &label), *id),
-            Step::Cancelled { plugin } => {
-                let delivery = &self.deliveries[self.place(plugin, &label)];
-                self.trace.note("stale timer", delivery);
-                assert!(
-                    delivery.stage == Stage::Ended(End::Superseded),
-                    "{delivery} is dropped"
-                );
-            }
+            Step::Cancelled { plugin } => self.cancelled(plugin, &label, record.event_id),
             Step::Replayed { id, by, .. } => {
                 let place = self.take_dead_letter(*id);
                 let kind = if by == "andon" {
@@ -153,6 +146,22 @@ impl Ledger {
         self.deliveries[place].stage = Stage::Died;
         let is_new = self.committed.dead_letters.insert(id, place).is_none();
         assert!(is_new, "two dead letters have the id {id:x}");
+    }
+
+    fn cancelled(&self, plugin: &Name, label: &Label, id: EventId) {
+        // Every event is kept for a plugin that has never loaded, whether it is owed it or not.
+        let is_subscriber = self.scenario.subscribers(id).any(|name| name == plugin);
+        if id != EventId::TIMER && !is_subscriber {
+            return self
+                .trace
+                .note("kept in vain", format_args!("{label} for {plugin}"));
+        }
+        let delivery = &self.deliveries[self.place(plugin, label)];
+        self.trace.note("stale timer", delivery);
+        assert!(
+            delivery.stage == Stage::Ended(End::Superseded),
+            "{delivery} is dropped"
+        );
     }
 
     fn take_dead_letter(&mut self, id: Seq) -> usize {
