@@ -163,6 +163,12 @@ impl Backlog {
         self.last_from_tail <= self.durable.seq()
     }
 
+    /// A job that was given out is on disk once `Durable::seq` has reached this. For one that was
+    /// read from the store it may be below the job's own number, which that may never reach.
+    pub(super) fn durable_at(&self, seq: Seq) -> Seq {
+        seq.min(self.last_from_tail)
+    }
+
     /// Forgets the jobs that have not been given out, which must be on disk.
     pub(super) fn forget_tail(&mut self) {
         self.tail = VecDeque::new();

@@ -2,7 +2,7 @@
 
 use std::{future::poll_fn, rc::Rc, sync::Arc, task::Poll, time::Duration};
 
-use andon_model::{Job, Verdict};
+use andon_model::{Job, Seq, Verdict};
 use anyhow::Result;
 use futures_util::future::LocalBoxFuture;
 
@@ -29,6 +29,8 @@ pub(super) struct PlannedCall {
     pub plugin: Arc<dyn Plugin>,
     pub executor: Rc<dyn Executor>,
     pub durable: Arc<Durable>,
+    /// Its job is on disk once `durable` has reached this number.
+    pub durable_at: Seq,
     /// On the steady clock.
     pub began: Duration,
 }
@@ -50,12 +52,13 @@ impl PlannedCall {
             plugin,
             executor,
             durable,
+            durable_at,
             began,
         } = self;
         // What a call commits elsewhere is recorded under its job's number. Only once its row is
         // on disk does the job keep that number, and its place, through a crash.
         if plugin.info().uses_sql {
-            durable.until_job_is_on_disk(ticket.seq).await;
+            durable.until_job_is_on_disk(durable_at).await;
         }
         let CallReport {
             verdict,

@@ -356,6 +356,7 @@ impl RunLoop {
                     plugin,
                     executor,
                     durable,
+                    durable_at: self.queue.backlog.durable_at(ticket.seq),
                     began: now.steady,
                 };
                 let mut call: RunningCall = Box::pin(planned.run());
