@@ -35,7 +35,8 @@ pub struct Alert {
     pub key: StateKey,
     pub status: AlertStatus,
     pub level: AlertLevel,
-    /// The highest level that it has had. It is cleared at that level, so that all who heard of it hear again.
+    /// The highest level that it has had. It is cleared at that level, so that all who heard of it
+    /// hear again.
     pub peak: AlertLevel,
     pub text: String,
     pub to: Vec<String>,

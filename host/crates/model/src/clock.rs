@@ -1,10 +1,11 @@
 //! The host's two clocks.
 //!
-//! Waits and backoff use the steady clock, which nobody can set. Times that are stored or shown use the wall clock,
-//! since they must mean the same after a restart and on another host.
+//! Waits and backoff use the steady clock, which nobody can set. Times that are stored or shown use
+//! the wall clock, since they must mean the same after a restart and on another host.
 //!
-//! The wall clock is the system's, except that it takes a step only once the step has lasted. A system clock that is
-//! a day ahead for a moment would otherwise fire a day's timers and prune a day's history, and neither can be undone.
+//! The wall clock is the system's, except that it takes a step only once the step has lasted. A
+//! system clock that is a day ahead for a moment would otherwise fire a day's timers and prune a
+//! day's history, and neither can be undone.
 
 use std::{
     sync::{

@@ -24,7 +24,8 @@ pub struct Commit {
     pub inbox_appends: Vec<InboxAppend>,
 }
 
-/// One batch's events, for the owners of their partitions. Those that are duplicates leave no trace.
+/// One batch's events, for the owners of their partitions. Those that are duplicates leave no
+/// trace.
 #[derive(Debug)]
 pub struct InboxAppend {
     pub wait: Option<WaitRequest>,
@@ -100,7 +101,8 @@ pub enum Change {
     Relay {
         destination: Destination,
         event: Arc<Event>,
-        /// That of the event which led to it. So only one host ever writes and relays a partition's rows.
+        /// That of the event which led to it. So only one host ever writes and relays a partition's
+        /// rows.
         partition: Partition,
     },
     Relayed {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use crate::Cause;
 use crate::event::Name;
 
-const DEAD: &str = "dead:";
+const DEAD_PREFIX: &str = "dead:";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Count {
@@ -25,12 +25,12 @@ pub enum Count {
 }
 
 impl Count {
-    /// As it is stored.
+    /// The name under which the count is stored.
     pub fn name(self) -> Name {
         match self {
             Self::Done => "done".into(),
             Self::Waiting => "waiting".into(),
-            Self::Dead(cause) => compact_str::format_compact!("{DEAD}{cause}"),
+            Self::Dead(cause) => compact_str::format_compact!("{DEAD_PREFIX}{cause}"),
             Self::Scheduled => "scheduled".into(),
             Self::Outbox => "outbox".into(),
             Self::Duplicates => "duplicates".into(),
@@ -58,7 +58,7 @@ impl Counts {
         self.0
             .iter()
             .filter(|((_, name), _)| *name == wanted)
-            .map(|(_, n)| n)
+            .map(|(_, total)| total)
             .sum()
     }
 
@@ -67,20 +67,23 @@ impl Counts {
         let wanted = count.name();
         self.0
             .iter()
-            .filter(move |((_, name), n)| *name == wanted && **n > 0)
+            .filter(move |((_, name), total)| *name == wanted && **total > 0)
             .map(|((plugin, _), _)| plugin)
     }
 
+    /// The number of a plugin's dead letters, of all causes.
     pub fn dead(&self, plugin: &str) -> i64 {
-        let own = self.0.range((plugin.into(), DEAD.into())..);
-        own.take_while(|((of, name), _)| of == plugin && name.starts_with(DEAD))
-            .map(|(_, n)| n)
+        let own = self.0.range((plugin.into(), DEAD_PREFIX.into())..);
+        own.take_while(|((owner, name), _)| owner == plugin && name.starts_with(DEAD_PREFIX))
+            .map(|(_, total)| total)
             .sum()
     }
 
     /// Each plugin and cause that has dead letters, and how many.
     pub fn dead_groups(&self) -> impl Iterator<Item = (&Name, &str, i64)> {
-        let groups = self.0.iter().filter(|(_, n)| **n > 0);
-        groups.filter_map(|((plugin, name), n)| Some((plugin, name.strip_prefix(DEAD)?, *n)))
+        let groups = self.0.iter().filter(|(_, total)| **total > 0);
+        groups.filter_map(|((plugin, name), total)| {
+            Some((plugin, name.strip_prefix(DEAD_PREFIX)?, *total))
+        })
     }
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::event::{Destination, Event, EventId, Fingerprint, Name};
-use crate::{Cause, DeadLetter, Failure, Seq, Version};
+use crate::{Cause, DeadLetter, Seq, Version};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Record {
@@ -33,15 +33,19 @@ impl Record {
     /// For an event that only passes through to a queue or an exchange. Should it come back to this
     /// service, it must not take the event for a duplicate.
     pub fn passing(self, through: Option<&Destination>) -> Self {
-        self.apart_if(through.is_some_and(|destination| *destination != Destination::Broadcast))
+        let is_passing_through =
+            through.is_some_and(|destination| *destination != Destination::Broadcast);
+        self.exempt_from_dedup_if(is_passing_through)
     }
 
     /// A step in the life of a dead letter. `None` if that holds no event.
     pub fn of_letter(letter: &DeadLetter, at_ms: i64, step: Step) -> Option<Self> {
-        Some(Self::new(letter.event()?, at_ms, step).apart_if(letter.was_outbound()))
+        Some(Self::new(letter.event()?, at_ms, step).exempt_from_dedup_if(letter.was_outbound()))
     }
 
-    fn apart_if(mut self, is_passing_through: bool) -> Self {
+    /// Inverts the part of the fingerprint that dedup alone compares, so that the record makes no
+    /// later event a duplicate but is still found by its uid.
+    fn exempt_from_dedup_if(mut self, is_passing_through: bool) -> Self {
         if is_passing_through {
             self.fingerprint.rest = !self.fingerprint.rest;
         }
@@ -72,7 +76,8 @@ pub enum Step {
         attempt: u32,
         emitted: Vec<(EventId, Name)>,
     },
-    /// A timer that was cancelled or replaced after it fell due, or an event that was kept for a plugin in vain.
+    /// A timer that was cancelled or replaced after it fell due, or an event that was kept for a
+    /// plugin in vain.
     Cancelled {
         plugin: Name,
     },
@@ -123,22 +128,13 @@ pub enum Source {
 
 impl From<&DeadLetter> for Step {
     fn from(letter: &DeadLetter) -> Self {
-        let DeadLetter {
-            id,
-            plugin,
-            version,
-            attempts_ms,
-            failure: Failure { cause, reason, .. },
-            ..
-        } = letter;
-        let (plugin, attempt) = (plugin.clone(), attempts_ms.len() as u32);
         Self::Dead {
-            plugin,
-            version: *version,
-            attempt,
-            cause: *cause,
-            reason: reason.clone(),
-            id: *id,
+            plugin: letter.plugin.clone(),
+            version: letter.version,
+            attempt: letter.attempts_ms.len() as u32,
+            cause: letter.failure.cause,
+            reason: letter.failure.reason.clone(),
+            id: letter.id,
         }
     }
 }

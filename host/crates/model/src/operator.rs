@@ -16,7 +16,8 @@ pub enum Switch {
     Alert { tenant: Option<Name>, name: Name },
     /// Paused.
     Plugin(Name),
-    /// Paused by the host itself, for as long as this version serves, since its delayed events multiply.
+    /// Paused by the host itself, for as long as this version serves, since its delayed events
+    /// multiply.
     Runaway { plugin: Name, version: Version },
 }
 

@@ -1,4 +1,5 @@
-//! How the hosts of a service share its work. Which partition a name falls into is part of the store's format.
+//! How the hosts of a service share its work. Which partition a name falls into is part of the
+//! store's format.
 
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
@@ -31,7 +32,7 @@ impl From<Partition> for i64 {
     }
 }
 
-/// A set of them, a bit each.
+/// A set of partitions, as a bit mask.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Partitions(pub u64);
 
@@ -41,6 +42,6 @@ impl Partitions {
     }
 
     pub fn contains(self, partition: Partition) -> bool {
-        self.0 >> partition.0 & 1 == 1
+        (self.0 >> partition.0) & 1 == 1
     }
 }

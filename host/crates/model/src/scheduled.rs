@@ -17,8 +17,8 @@ pub struct Scheduled {
 }
 
 impl Scheduled {
-    /// The due time of an event that has no delay. Such events are taken in the order of their rows, so that no
-    /// setting of the clock can hold them up or reorder them.
+    /// The due time of an event that has no delay. Such events are taken in the order of their
+    /// rows, so that no setting of the clock can hold them up or reorder them.
     pub const AT_ONCE_MS: i64 = 0;
 }
 

@@ -26,17 +26,20 @@ impl Span {
     }
 }
 
+/// `None` for a negative duration too.
+fn parse_duration(text: &str) -> Option<Duration> {
+    let span: jiff::Span = text.trim().parse().ok()?;
+    let signed = span
+        .to_duration(jiff::SpanRelativeTo::days_are_24_hours())
+        .ok()?;
+    signed.try_into().ok()
+}
+
 impl FromStr for Span {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        let span = text.trim().parse::<jiff::Span>().ok();
-        let span = span.and_then(|span| {
-            span.to_duration(jiff::SpanRelativeTo::days_are_24_hours())
-                .ok()
-        });
-        let span = span.and_then(|span| span.try_into().ok()).map(Self);
-        span.context(
+        parse_duration(text).map(Self).context(
             "expected a duration with a unit, such as \"200ms\", \"5s\", \"30m\" or \"7d\"",
         )
     }
@@ -67,26 +70,22 @@ pub struct Rate {
     pub interval: Duration,
 }
 
+/// The time between two calls at a rate. `None` if that is longer than a day.
+fn parse_interval(rate: &str) -> Option<Duration> {
+    let (count, period) = rate.split_once('/').unwrap_or((rate, "s"));
+    let count: f64 = count.trim().parse().ok()?;
+    // A unit alone, as in "20/m", stands for one of that unit.
+    let period =
+        parse_duration(period).or_else(|| parse_duration(&format!("1{}", period.trim())))?;
+    let interval = Duration::try_from_secs_f64(period.as_secs_f64() / count).ok()?;
+    (interval <= Span::DAY.0).then_some(interval)
+}
+
 impl TryFrom<toml::Value> for Rate {
     type Error = Error;
 
     fn try_from(value: toml::Value) -> Result<Self> {
-        let text = text_of(&value);
-        let (count, per) = text.split_once('/').unwrap_or((&text, "s"));
-        let per = per
-            .parse::<Span>()
-            .or_else(|_| format!("1{}", per.trim()).parse())
-            .ok();
-        let seconds = count
-            .trim()
-            .parse::<f64>()
-            .ok()
-            .zip(per)
-            .map(|(count, per)| per.0.as_secs_f64() / count);
-        let interval = seconds
-            .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok())
-            .filter(|&gap| gap <= Span::DAY.0);
-        interval
+        parse_interval(&text_of(&value))
             .map(|interval| Self { interval })
             .context("expected a rate such as \"100/s\" or \"20/m\", of one a day or more")
     }
@@ -116,7 +115,8 @@ impl TryFrom<toml::Value> for OneOrMany {
 
 pub fn event_id(value: &toml::Value, catalogue: &Catalogue) -> Result<EventId> {
     let text = text_of(value);
-    // The catalogue's error is written for a producer, and quotes the first 60 characters of what it was sent.
+    // The catalogue's error is written for a producer, and quotes the first 60 characters of what
+    // it was sent.
     let quoting = format!("event_id {:.60} is not", text.trim());
     catalogue
         .resolve(&text)

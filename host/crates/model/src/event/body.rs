@@ -11,7 +11,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{Name, java};
 
-/// Each layer of compression may take as long as the largest body does, so their number is bounded too.
+/// Each layer of compression may take as long as the largest body does, so their number is bounded
+/// too.
 const MAX_ENCODINGS: usize = 8;
 
 /// Stored by position: a changed field needs a migration.
@@ -21,7 +22,8 @@ pub struct Body {
     pub content_type: Option<String>,
     pub content_encoding: Option<String>,
     pub message_id: Option<String>,
-    /// The module queue that it came from, and where it was published. All are empty if it did not come from the broker.
+    /// The module queue that it came from, and where it was published. All are empty if it did not
+    /// come from the broker.
     pub queue: Name,
     pub exchange: Name,
     pub routing_key: Name,
@@ -35,13 +37,13 @@ pub struct TooLarge(pub String);
 impl TooLarge {
     /// `what` is also the name of its setting in `[limits]`.
     pub fn check(what: &str, bytes: usize, max_bytes: usize) -> Result<(), Self> {
-        let refusal = || {
-            Self(format!(
-                "the {what} is larger than {} (limits.{what})",
-                ByteSize(max_bytes as u64)
-            ))
-        };
-        (bytes <= max_bytes).then_some(()).ok_or_else(refusal)
+        if bytes <= max_bytes {
+            return Ok(());
+        }
+        let limit = ByteSize(max_bytes as u64);
+        Err(Self(format!(
+            "the {what} is larger than {limit} (limits.{what})"
+        )))
     }
 }
 
@@ -65,8 +67,9 @@ impl Body {
         !self.exchange.is_empty() || !self.routing_key.is_empty()
     }
 
-    /// Decompresses and decodes as the labels say, reading no further than `max_bytes`. Also says whether it was a Java
-    /// object. That is always one event, and is held to `max_event_bytes`, since reading it takes many times its size.
+    /// Decompresses and decodes as the labels say, reading no further than `max_bytes`. Also says
+    /// whether it was a Java object. That is always one event, and is held to `max_event_bytes`,
+    /// since reading it takes many times its size.
     pub(super) fn text(
         &self,
         max_bytes: usize,

@@ -17,13 +17,14 @@ pub struct Cascade {
 }
 
 impl Cascade {
-    /// Stands for the event that began the chain of undelayed emits here. It is 0 for that event itself.
+    /// Stands for the event that began the chain of undelayed emits here. It is 0 for that event
+    /// itself.
     pub fn chain(self) -> u64 {
         self.root & !GENERATION_BITS
     }
 
-    /// 0 if no delay or timer has led to the event. Otherwise 1, and one more for each time that its line of
-    /// ancestors has forked since.
+    /// 0 if no delay or timer has led to the event. Otherwise 1, and one more for each time that
+    /// its line of ancestors has forked since.
     pub fn generation(self) -> u8 {
         (self.root & GENERATION_BITS) as u8
     }

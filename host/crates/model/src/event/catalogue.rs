@@ -111,8 +111,8 @@ pub enum Destination {
 }
 
 impl Destination {
-    /// The queue or exchange alone. Each has one line in the outbox, so that a key's events keep their order
-    /// whatever their routing keys are.
+    /// The queue or exchange alone. Each has one line in the outbox, so that a key's events keep
+    /// their order whatever their routing keys are.
     pub fn line(&self) -> Self {
         match self {
             Self::Published(publication) => Self::Exchange(publication.exchange.clone()),

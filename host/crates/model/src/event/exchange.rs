@@ -1,4 +1,5 @@
-//! Other people's exchanges: which routing key is which event, and where a bare message has its uid, tenant and key.
+//! Other people's exchanges: which routing key is which event, and where a bare message has its
+//! uid, tenant and key.
 
 use std::{borrow::Cow, collections::BTreeMap};
 
@@ -8,7 +9,8 @@ use serde_json::value::RawValue;
 
 use super::{Body, EventId, Name};
 
-/// One routing key or pattern that a module's queue is bound by, or that one of its events is published with.
+/// One routing key or pattern that a module's queue is bound by, or that one of its events is
+/// published with.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Route {
     pub queue: Name,
@@ -19,8 +21,8 @@ pub struct Route {
     pub bare: Option<Bare>,
 }
 
-/// How an event is published to someone else's exchange. It is stored with the event, by position, so that a later
-/// change to the config does not touch what is on its way.
+/// How an event is published to someone else's exchange. It is stored with the event, by position,
+/// so that a later change to the config does not touch what is on its way.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Publication {
     pub exchange: Name,
@@ -47,19 +49,12 @@ impl From<Route> for Publication {
                 None
             }
         };
-        let bare = route.bare.map(
-            |Bare {
-                 uid,
-                 tenant,
-                 key,
-                 time,
-             }| HeaderNames {
-                uid: header(uid),
-                tenant: header(tenant),
-                key: header(key),
-                time: header(time),
-            },
-        );
+        let bare = route.bare.map(|places| HeaderNames {
+            uid: header(places.uid),
+            tenant: header(places.tenant),
+            key: header(places.key),
+            time: header(places.time),
+        });
         Self {
             exchange: route.exchange,
             routing_key: route.key,
@@ -88,19 +83,15 @@ impl TryFrom<String> for Place {
     type Error = Error;
 
     fn try_from(text: String) -> Result<Self> {
-        Ok(
-            match (text.strip_prefix('/'), text.strip_prefix("header:")) {
-                (Some(steps), _) => Self::Pointer(
-                    steps
-                        .split('/')
-                        .map(|step| step.replace("~1", "/").replace("~0", "~"))
-                        .collect(),
-                ),
-                (_, Some(name)) => Self::Header(name.trim().into()),
-                _ => bail!(
-                    "{text:?} is not a JSON pointer such as \"/order/id\", or a header such as \"header:x-tenant\""
-                ),
-            },
+        if let Some(steps) = text.strip_prefix('/') {
+            let unescape = |step: &str| step.replace("~1", "/").replace("~0", "~");
+            return Ok(Self::Pointer(steps.split('/').map(unescape).collect()));
+        }
+        if let Some(name) = text.strip_prefix("header:") {
+            return Ok(Self::Header(name.trim().into()));
+        }
+        bail!(
+            "{text:?} is not a JSON pointer such as \"/order/id\", or a header such as \"header:x-tenant\""
         )
     }
 }

@@ -27,13 +27,16 @@ pub fn describe_json_error(error: &serde_json::Error) -> String {
 
 /// `json` must be valid.
 pub(super) fn check_nesting(json: &str) -> Result<()> {
+    // Text with this few opening brackets cannot be too deep, which saves the scan below.
     if memchr::memchr2_iter(b'[', b'{', json.as_bytes())
         .nth(MAX_NESTING)
         .is_none()
     {
         return Ok(());
     }
-    let (mut depth, mut quoted, mut bytes) = (0, false, json.bytes());
+    let mut depth = 0;
+    let mut quoted = false;
+    let mut bytes = json.bytes();
     while let Some(byte) = bytes.next() {
         match byte {
             b'\\' => drop(bytes.next()),

@@ -49,7 +49,8 @@ pub struct Event {
     pub cascade: Cascade,
 }
 
-/// Stands for (tenant, event ID, uid). Sorting groups those of one uid, so one index serves dedup and trace.
+/// Stands for (tenant, event ID, uid). Sorting groups those of one uid, so one index serves dedup
+/// and trace.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Fingerprint {
     #[serde(with = "postcard::fixint::le")]

@@ -1,7 +1,7 @@
 //! Turns a panic in a decoder into an error for the one message that caused it.
 //!
-//! Any other panic ends the host, which loses nothing. But a message that was not acked is delivered again, so
-//! ending the host over it would be a crash loop that stops every queue.
+//! Any other panic ends the host, which loses nothing. But a message that was not acked is
+//! delivered again, so ending the host over it would be a crash loop that stops every queue.
 
 use std::{
     cell::Cell,
@@ -25,12 +25,14 @@ pub fn catch_panic<T>(decode: impl FnOnce() -> T) -> Result<T> {
     })
 }
 
-/// For the panic hook: whether a panic on this thread will be caught, and so must not end the process.
+/// For the panic hook: whether a panic on this thread will be caught, and so must not end the
+/// process.
 pub fn is_catching_panics() -> bool {
     CATCHING.get()
 }
 
-/// A fail point for the tests, since no input is known to make a decoder panic. Release builds leave it out.
+/// A fail point for the tests, since no input is known to make a decoder panic. Release builds
+/// leave it out.
 #[cfg(debug_assertions)]
 pub(super) fn fail_point(data: &str) {
     use std::{env, sync::LazyLock};

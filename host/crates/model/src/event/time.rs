@@ -4,7 +4,8 @@ use std::ops::Range;
 
 use jiff::Timestamp;
 
-/// From 1973 to 2286. Outside it, digits such as `20270102` or `20270102030405` are more likely a date.
+/// From 1973 to 2286. Outside it, digits such as `20270102` or `20270102030405` are more likely a
+/// date.
 const EPOCH_SECONDS: Range<f64> = 1e8..1e10;
 
 /// Reads RFC 3339, or epoch seconds or milliseconds.

@@ -24,7 +24,10 @@ impl TraceParent {
                 .filter(|part| part.len() == digits && part.bytes().all(|b| b.is_ascii_hexdigit()));
             u128::from_str_radix(part?, 16).ok()
         };
-        let (version, trace, span, flags) = (hex(2)?, hex(32)?, hex(16)? as u64, hex(2)?);
+        let version = hex(2)?;
+        let trace = hex(32)?;
+        let span = hex(16)? as u64;
+        let flags = hex(2)?;
         (version != 0xFF && trace != 0 && span != 0).then_some(Self {
             trace,
             span,
@@ -64,7 +67,7 @@ impl fmt::Display for TraceParent {
 }
 
 impl Event {
-    /// One that is not valid is none, as the standard says.
+    /// An invalid `traceparent` is ignored, as the standard requires.
     pub fn trace_parent(&self) -> Option<TraceParent> {
         TraceParent::parse(self.meta(TRACE_PARENT)?)
     }

@@ -1,4 +1,5 @@
-//! Messages with no envelope, whose body is the data: system events, and those of other people's exchanges.
+//! Messages with no envelope, whose body is the data: system events, and those of other people's
+//! exchanges.
 
 use anyhow::{Result, anyhow};
 use serde_json::value::RawValue;
@@ -10,7 +11,7 @@ use crate::event::{
 };
 
 impl Envelope {
-    /// Any JSON, whose key is its routing key.
+    /// Reads a system event. Its data is any JSON, and its key is the message's routing key.
     pub fn decode_system(&self, body: &Body, arrival_ms: i64) -> Result<Decoded> {
         catch_panic(|| self.read_system(body, arrival_ms))?
     }
@@ -47,21 +48,17 @@ impl Envelope {
             .filter(|id| !id.is_empty())
             .map(|id| bounded(Field::Uid, id));
         let uid = named(Field::Uid, &places.uid)?.or(message_id.transpose()?);
-        let (tenant, key) = (
-            named(Field::Tenant, &places.tenant)?.unwrap_or_default(),
-            named(Field::Key, &places.key)?,
-        );
+        let tenant = named(Field::Tenant, &places.tenant)?.unwrap_or_default();
+        let key = named(Field::Key, &places.key)?;
         let time_ms = find(&places.time)
             .and_then(|raw| parse_time(&scalar(&raw).ok()?))
             .unwrap_or(arrival_ms);
-        let (anonymous, mut event) = (
-            uid.is_none(),
-            Event {
-                time_ms,
-                ..Event::new(id, tenant, key, data)
-            },
-        );
-        event.uid = uid.unwrap_or(event.uid);
+        let anonymous = uid.is_none();
+        let mut event = Event::new(id, tenant, key, data);
+        event.time_ms = time_ms;
+        if let Some(uid) = uid {
+            event.uid = uid;
+        }
         Ok(Decoded {
             event,
             deliver_at_ms: None,

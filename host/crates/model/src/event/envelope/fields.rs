@@ -51,7 +51,8 @@ impl Field {
     }
 }
 
-/// The `[envelope]` table. Where a message has a name from here, that name wins over the built-in ones.
+/// The `[envelope]` table. Where a message has a name from here, that name wins over the built-in
+/// ones.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 pub struct FieldNames(BTreeMap<Field, String>);
 
@@ -75,7 +76,8 @@ struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
 struct Entry<'a> {
     name: Cow<'a, str>,
     value: &'a RawValue,
-    means: Option<(Field, bool)>,
+    /// The field that the name stands for, and whether that name comes from the config.
+    meaning: Option<(Field, bool)>,
 }
 
 /// The fields that are neither null nor blank, in the order written.
@@ -85,7 +87,7 @@ impl<'a> Fields<'a> {
     pub(super) fn parse(json: &'a str, names: &FieldNames) -> Result<Self> {
         let mut parser = serde_json::Deserializer::from_str(json);
         let fields = parser
-            .deserialize_map(Collect(names))
+            .deserialize_map(FieldsVisitor(names))
             .and_then(|fields| parser.end().map(|()| fields));
         fields.map_err(|error| match error.is_data() {
             true => anyhow!(
@@ -96,15 +98,16 @@ impl<'a> Fields<'a> {
         })
     }
 
-    /// If this is a CloudEvent, gives its attributes their meanings. Returns its `data_base64`, as JSON.
+    fn has(&self, field: Field) -> bool {
+        self.0
+            .iter()
+            .any(|entry| entry.meaning.is_some_and(|(meant, _)| meant == field))
+    }
+
+    /// If this is a CloudEvent, gives its attributes their meanings. Returns its `data_base64`, as
+    /// JSON.
     pub(super) fn adopt_cloud_event(&mut self) -> Result<Option<String>> {
-        let has = |fields: &Self, field| {
-            fields
-                .0
-                .iter()
-                .any(|entry| entry.means.is_some_and(|(means, _)| means == field))
-        };
-        if has(self, Field::EventId) || !self.0.iter().any(|entry| entry.name == "specversion") {
+        if self.has(Field::EventId) || !self.0.iter().any(|entry| entry.name == "specversion") {
             return Ok(None);
         }
         for (name, field) in [
@@ -113,12 +116,14 @@ impl<'a> Fields<'a> {
             ("partitionkey", Field::Key),
             ("subject", Field::Key),
         ] {
-            if !has(self, field) {
+            if !self.has(field) {
                 let named = self
                     .0
                     .iter_mut()
                     .filter(|entry| entry.name == name && entry.value.get() != r#""""#);
-                named.for_each(|entry| entry.means = Some((field, false)));
+                for entry in named {
+                    entry.meaning = Some((field, false));
+                }
             }
         }
         let Some(entry) = self
@@ -147,11 +152,11 @@ impl<'a> Fields<'a> {
         let configured = self
             .0
             .iter()
-            .any(|entry| entry.means == Some((field, true)));
+            .any(|entry| entry.meaning == Some((field, true)));
         let mut found: Option<(Cow<str>, T)> = None;
         for Entry { name, value, .. } in self
             .0
-            .extract_if(.., |entry| entry.means == Some((field, configured)))
+            .extract_if(.., |entry| entry.meaning == Some((field, configured)))
         {
             let value = read(value)?;
             if let Some((first, other)) = &found {
@@ -185,9 +190,9 @@ pub(super) fn scalar(raw: &RawValue) -> Result<Cow<'_, str>> {
     Ok(text)
 }
 
-struct Collect<'n>(&'n FieldNames);
+struct FieldsVisitor<'n>(&'n FieldNames);
 
-impl<'de> Visitor<'de> for Collect<'_> {
+impl<'de> Visitor<'de> for FieldsVisitor<'_> {
     type Value = Fields<'de>;
 
     fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
@@ -197,11 +202,15 @@ impl<'de> Visitor<'de> for Collect<'_> {
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
         let mut entries = Vec::with_capacity(8);
         while let Some((Text(name), value)) = map.next_entry::<Text, &RawValue>()? {
-            let means = self.0.field(&name);
+            let meaning = self.0.field(&name);
             let blank =
-                value.get() == r#""""# && means.is_some_and(|(field, _)| field != Field::Data);
+                value.get() == r#""""# && meaning.is_some_and(|(field, _)| field != Field::Data);
             if value.get() != "null" && !blank {
-                entries.push(Entry { means, name, value });
+                entries.push(Entry {
+                    meaning,
+                    name,
+                    value,
+                });
             }
         }
         Ok(Fields(entries))

@@ -1,6 +1,7 @@
 //! Reads and writes the JSON envelope around an event.
 //!
-//! `data` passes through byte for byte, and a refusal names its cause. Every public way to decode catches panics.
+//! `data` passes through byte for byte, and a refusal names its cause. Every public way to decode
+//! catches panics.
 
 mod bare;
 mod fields;
@@ -20,7 +21,7 @@ use super::{
     describe_json_error, json::check_nesting, new_uid, parse_time,
 };
 
-const MAX_EVENTS_A_REQUEST: usize = 250_000;
+const MAX_EVENTS_PER_REQUEST: usize = 250_000;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Envelope {
@@ -46,7 +47,8 @@ struct Given<'a> {
     uid: Option<&'a str>,
     /// A Java bean with no `data` of its own is the data.
     is_bean: bool,
-    /// It may have grown on its way from another Andon, so its size is that of its contents and not of its JSON.
+    /// It may have grown on its way from another Andon, so its size is that of its contents and not
+    /// of its JSON.
     may_be_relayed: bool,
 }
 
@@ -84,34 +86,7 @@ impl Envelope {
                 bare: Some(places),
                 ..
             }) => self.decode_bare(body, *id, places, arrival_ms)?,
-            _ => {
-                let may_be_relayed = self.may_be_relayed(body);
-                let max_bytes = if may_be_relayed {
-                    body.bytes.len()
-                } else {
-                    self.max_event_bytes
-                };
-                let (text, is_bean) = body.text(max_bytes, "event", self.max_event_bytes)?;
-                let given = Given {
-                    id: route.map(|route| route.id),
-                    uid: body.message_id.as_deref(),
-                    is_bean,
-                    may_be_relayed,
-                };
-                let unbound = route.is_none()
-                    && self
-                        .catalogue
-                        .bound(&body.queue)
-                        .any(|route| route.exchange == body.exchange);
-                self.decode_envelope(&text, given, arrival_ms)
-                    .map_err(|error| match unbound {
-                        true => error.context(format!(
-                            "no module binds the routing key {}",
-                            body.routing_key
-                        )),
-                        false => error,
-                    })?
-            }
+            _ => self.decode_enveloped(body, route, arrival_ms)?,
         };
         if route.is_some() {
             decoded
@@ -124,6 +99,39 @@ impl Envelope {
             self.check_relayable(&decoded.event)?;
         }
         Ok(decoded)
+    }
+
+    /// Reads a message whose body is an envelope.
+    fn decode_enveloped(
+        &self,
+        body: &Body,
+        route: Option<&Route>,
+        arrival_ms: i64,
+    ) -> Result<Decoded> {
+        let may_be_relayed = self.may_be_relayed(body);
+        let max_bytes = if may_be_relayed {
+            body.bytes.len()
+        } else {
+            self.max_event_bytes
+        };
+        let (text, is_bean) = body.text(max_bytes, "event", self.max_event_bytes)?;
+        let given = Given {
+            id: route.map(|route| route.id),
+            uid: body.message_id.as_deref(),
+            is_bean,
+            may_be_relayed,
+        };
+        let is_key_unbound = route.is_none()
+            && self
+                .catalogue
+                .bound(&body.queue)
+                .any(|route| route.exchange == body.exchange);
+        let decoded = self.decode_envelope(&text, given, arrival_ms);
+        if is_key_unbound {
+            return decoded
+                .with_context(|| format!("no module binds the routing key {}", body.routing_key));
+        }
+        decoded
     }
 
     /// Reads a request that holds one event, an array or JSON Lines.
@@ -145,22 +153,22 @@ impl Envelope {
         max_bytes: usize,
         arrival_ms: i64,
     ) -> Result<Vec<Decoded>, Misread> {
-        let whole = |cause| Misread {
+        let request_error = |cause| Misread {
             index_and_line: None,
             cause,
         };
-        let invalid = |error| whole(anyhow!(describe_json_error(&error)));
+        let invalid = |error| request_error(anyhow!(describe_json_error(&error)));
         let (text, is_bean) = body
             .text(max_bytes, "request", self.max_event_bytes)
-            .map_err(whole)?;
+            .map_err(request_error)?;
 
         let mut events = Vec::new();
         let mut add = |json: &RawValue| {
             let json = json.get();
-            if events.len() == MAX_EVENTS_A_REQUEST {
-                return Err(whole(
+            if events.len() == MAX_EVENTS_PER_REQUEST {
+                return Err(request_error(
                     TooLarge(format!(
-                        "a request may hold {MAX_EVENTS_A_REQUEST} events at most"
+                        "a request may hold {MAX_EVENTS_PER_REQUEST} events at most"
                     ))
                     .into(),
                 ));
@@ -195,24 +203,19 @@ impl Envelope {
                 add(value)?;
             }
         }
-        events
-            .iter_mut()
-            .for_each(|decoded| decoded.event.adopt_trace(body));
+        for decoded in &mut events {
+            decoded.event.adopt_trace(body);
+        }
         Ok(events)
     }
 
     /// An `id` outranks the envelope's own.
     pub fn decode_text(&self, json: &str, id: Option<EventId>, arrival_ms: i64) -> Result<Decoded> {
-        catch_panic(|| {
-            self.decode_envelope(
-                json,
-                Given {
-                    id,
-                    ..Given::default()
-                },
-                arrival_ms,
-            )
-        })?
+        let given = Given {
+            id,
+            ..Given::default()
+        };
+        catch_panic(|| self.decode_envelope(json, given, arrival_ms))?
     }
 
     fn decode_envelope(&self, json: &str, given: Given, arrival_ms: i64) -> Result<Decoded> {
@@ -222,10 +225,9 @@ impl Envelope {
         let mut fields = Fields::parse(json, &self.names)?;
         let encoded_data = fields.adopt_cloud_event()?;
 
-        let id = fields.take(Field::EventId, |raw| {
-            given
-                .id
-                .map_or_else(|| self.catalogue.resolve(&scalar(raw)?), Ok)
+        let id = fields.take(Field::EventId, |raw| match given.id {
+            Some(id) => Ok(id),
+            None => self.catalogue.resolve(&scalar(raw)?),
         })?;
         let id = id.or(given.id).context("event_id is missing")?;
         let uid = fields.take(Field::Uid, |raw| name(Field::Uid, raw))?;
@@ -253,7 +255,8 @@ impl Envelope {
             meta.push((Field::Time.name().to_owned(), text.into_owned()));
         }
         let anonymous = uid.is_none();
-        let (uid, time_ms) = (uid.unwrap_or_else(new_uid), time_ms.unwrap_or(arrival_ms));
+        let uid = uid.unwrap_or_else(new_uid);
+        let time_ms = time_ms.unwrap_or(arrival_ms);
         let event = Event {
             id,
             uid,
@@ -348,13 +351,15 @@ fn data(raw: &RawValue) -> Result<String> {
         text.trim_start().starts_with(['{', '['])
             && serde_json::from_str::<serde::de::IgnoredAny>(text).is_ok()
     };
-    let inner = raw
-        .get()
-        .starts_with('"')
-        .then(|| scalar(raw).ok())
-        .flatten()
-        .filter(|text| holds_json(text));
-    let data = inner.map_or_else(|| raw.get().to_owned(), Into::into);
+    let contents = if raw.get().starts_with('"') {
+        scalar(raw).ok()
+    } else {
+        None
+    };
+    let data = match contents {
+        Some(text) if holds_json(&text) => text.into_owned(),
+        _ => raw.get().to_owned(),
+    };
     check_nesting(&data)?;
     Ok(data)
 }

@@ -1,9 +1,11 @@
-//! An event that one Andon accepts and relays is readable by another that has the same `limits.event`.
+//! An event that one Andon accepts and relays is readable by another that has the same
+//! `limits.event`.
 //!
-//! Relaying makes an envelope larger: it gains a uid, a time and a trace context, its other fields are escaped as
-//! strings, and a Java bean's fields travel both as those and as the data. So the receiver measures what such an
-//! envelope holds, which does not grow, and not its JSON. What would be unreadable for any other reason is refused by
-//! the sender, while its producer can still be told.
+//! Relaying makes an envelope larger: it gains a uid, a time and a trace context, its other fields
+//! are escaped as strings, and a Java bean's fields travel both as those and as the data. So the
+//! receiver measures what such an envelope holds, which does not grow, and not its JSON. What would
+//! be unreadable for any other reason is refused by the sender, while its producer can still be
+//! told.
 
 use anyhow::{Context, Result};
 
@@ -16,12 +18,13 @@ const ESCAPE_GROWTH: usize = 6;
 const OWN_FIELDS_BYTES: usize = 16 << 10;
 /// Room for the `traceparent` and `tracestate` that a sender adds after it has measured an event.
 const TRACE_BYTES: usize = 1 << 10;
-/// The two quotes, the colon and the comma that a field takes in any JSON. Counting them bounds the number of fields.
+/// The two quotes, the colon and the comma that a field takes in any JSON. Counting them bounds the
+/// number of fields.
 const PUNCTUATION_BYTES: usize = 4;
 
 impl Envelope {
-    /// Whether a message is over the limit by no more than relaying can explain. Andon compresses nothing and
-    /// always sets a message id, so the limit stays exact for every other message.
+    /// Whether a message is over the limit by no more than relaying can explain. Andon compresses
+    /// nothing and always sets a message id, so the limit stays exact for every other message.
     pub(super) fn may_be_relayed(&self, body: &Body) -> bool {
         let largest = self
             .max_event_bytes
@@ -51,8 +54,9 @@ impl Envelope {
 
     /// Refuses an event that begins here, is to be relayed, and could not be read by its receiver.
     pub fn check_relayable(&self, event: &Event) -> Result<()> {
-        // Only these can be read differently than they were meant, so nearly all events are spared the round trip:
-        // a uid from a producer's outbox, data that the receiver may unwrap, and meta that has a field's name.
+        // Only these can be read differently than they were meant, so nearly all events are spared
+        // the round trip: a uid from a producer's outbox, data that the receiver may unwrap, and
+        // meta that has a field's name.
         let is_doubtful = event.uid.len() > MAX_NAME_BYTES
             || event.data.trim_start().starts_with('"')
             || event

@@ -1,6 +1,7 @@
 //! Reads Java serialization as JSON. No class is loaded and nothing is run: it is only parsed.
 //!
-//! A bean becomes an object of its fields. Of the JDK's own classes, only plain values and collections are known.
+//! A bean becomes an object of its fields. Of the JDK's own classes, only plain values and
+//! collections are known.
 
 mod values;
 
@@ -68,8 +69,9 @@ struct Stream<'a> {
     rest: &'a [u8],
     handles: Vec<Handle>,
     depth: usize,
-    /// References can make a short stream stand for endless text, so all that is put together is counted.
-    spent_bytes: usize,
+    /// References can make a short stream stand for endless text, so all that is put together is
+    /// counted.
+    charged_bytes: usize,
     max_bytes: usize,
 }
 
@@ -79,7 +81,7 @@ pub(super) fn to_json(bytes: &[u8], max_bytes: usize) -> Result<String> {
         rest: &bytes[MAGIC.len()..],
         handles: Vec::new(),
         depth: 0,
-        spent_bytes: 0,
+        charged_bytes: 0,
         max_bytes,
     };
     let json = stream
@@ -117,11 +119,12 @@ impl<'a> Stream<'a> {
             .into())
     }
 
-    fn spend(&mut self, bytes: usize) -> Result<()> {
-        self.spent_bytes += bytes + 1;
+    /// Counts text that has been produced, and fails once it is eight times the size limit.
+    fn charge(&mut self, bytes: usize) -> Result<()> {
+        self.charged_bytes += bytes + 1;
         Ok(TooLarge::check(
             "event",
-            self.spent_bytes / 8,
+            self.charged_bytes / 8,
             self.max_bytes,
         )?)
     }
@@ -135,7 +138,7 @@ impl<'a> Stream<'a> {
     }
 
     /// Reads something that others may refer to once it is whole.
-    fn numbered<T: Clone>(
+    fn with_handle<T: Clone>(
         &mut self,
         keep: fn(T) -> Handle,
         read: impl FnOnce(&mut Self) -> Result<T>,
@@ -160,12 +163,12 @@ impl<'a> Stream<'a> {
                 Handle::Value(json) => json,
                 _ => bail!("an object refers back to itself"),
             },
-            tag @ (STRING | LONG_STRING) => self.numbered(Handle::Value, |stream| {
+            tag @ (STRING | LONG_STRING) => self.with_handle(Handle::Value, |stream| {
                 Ok(json!(stream.text(tag == LONG_STRING)?).to_string().into())
             })?,
             tag @ (OBJECT | ARRAY | ENUM) => {
                 let class = self.class()?.context("an object has no class")?;
-                self.numbered(Handle::Value, |stream| match tag {
+                self.with_handle(Handle::Value, |stream| match tag {
                     OBJECT => values::json(&class, stream.object(&class)?).map(Into::into),
                     ARRAY => stream.array(&class),
                     _ => stream.value(),
@@ -173,7 +176,8 @@ impl<'a> Stream<'a> {
             }
             tag => bail!("it holds something that is not data (type code {tag:#x})"),
         };
-        self.spend(json.len()).map(|()| json)
+        self.charge(json.len())?;
+        Ok(json)
     }
 
     fn class(&mut self) -> Result<Option<Rc<Class>>> {
@@ -183,22 +187,26 @@ impl<'a> Stream<'a> {
                 Handle::Class(class) => Some(class),
                 _ => bail!("a reference to a class leads to something else"),
             },
-            CLASS => Some(self.numbered(Handle::Class, Self::new_class)?),
+            CLASS => Some(self.with_handle(Handle::Class, Self::new_class)?),
             _ => bail!("it holds a proxy, or something else that is not data"),
         })
     }
 
     fn new_class(&mut self) -> Result<Rc<Class>> {
-        let (name, _version, flags) = (self.text(false)?, self.take(8)?, self.rest.try_get_u8()?);
+        let name = self.text(false)?;
+        let _serial_version_uid = self.take(8)?;
+        let flags = self.rest.try_get_u8()?;
         let mut fields = Vec::new();
         for _ in 0..self.rest.try_get_u16()? {
-            let (letter, name) = (self.rest.try_get_u8()?, self.text(false)?);
-            let _type_name = matches!(letter, b'L' | b'[')
-                .then(|| self.value())
-                .transpose()?;
+            let letter = self.rest.try_get_u8()?;
+            let name = self.text(false)?;
+            if matches!(letter, b'L' | b'[') {
+                // An object or array field also names its type, which JSON has no use for.
+                self.value()?;
+            }
             fields.push((letter, name));
         }
-        self.extras(&mut Object::default())?;
+        self.annotations(&mut Object::default())?;
         let parent = self.class()?;
         let ancestors = parent.as_ref().map_or(0, |parent| parent.ancestors + 1);
         ensure!(
@@ -227,28 +235,31 @@ impl<'a> Stream<'a> {
             b'C' => json!(String::from_utf16_lossy(&[rest.try_get_u16()?])).to_string(),
             _ => return self.value(),
         };
-        self.spend(json.len()).map(|()| json.into())
+        self.charge(json.len())?;
+        Ok(json.into())
     }
 
     fn array(&mut self, class: &Class) -> Result<Json> {
-        let (letter, mut json) = (
-            *class
-                .name
-                .as_bytes()
-                .get(1)
-                .context("an array has no type")?,
-            "[".to_owned(),
-        );
+        // The class of an array is named `[` and then the letter of its element type.
+        let letter = *class
+            .name
+            .as_bytes()
+            .get(1)
+            .context("an array has no type")?;
+        let mut json = "[".to_owned();
         for index in 0..self.rest.try_get_u32()? {
-            json.extend([if index == 0 { "" } else { "," }, &self.field(letter)?]);
+            if index > 0 {
+                json.push(',');
+            }
+            json.push_str(&self.field(letter)?);
         }
         Ok((json + "]").into())
     }
 
     /// The eldest class writes first, and an externalizable class writes for its ancestors too.
     ///
-    /// The ancestors are a loop, so that the stack grows only with the nesting. As recursion, 64 objects of 64
-    /// ancestors each would overflow it, and that cannot be caught.
+    /// The ancestors are a loop, so that the stack grows only with the nesting. As recursion, 64
+    /// objects of 64 ancestors each would overflow it, and that cannot be caught.
     fn object(&mut self, class: &Class) -> Result<Object> {
         let writers: Vec<&Class> = iter::successors(Some(class), |class| {
             class.parent.as_deref().filter(|_| !class.is_external())
@@ -263,18 +274,19 @@ impl<'a> Stream<'a> {
 
     /// Adds what one class in an object's lineage wrote.
     fn class_data(&mut self, class: &Class, object: &mut Object) -> Result<()> {
-        self.spend(class.name.len())?;
+        self.charge(class.name.len())?;
         for (letter, name) in &class.fields {
-            self.spend(name.len())?;
+            self.charge(name.len())?;
             object.fields.push((name.clone(), self.field(*letter)?));
         }
         if class.is_external() || class.flags & HAS_WRITE_OBJECT != 0 {
-            self.extras(object)?;
+            self.annotations(object)?;
         }
         Ok(())
     }
 
-    fn extras(&mut self, object: &mut Object) -> Result<()> {
+    /// Reads the blocks and objects that a class wrote beyond its fields, up to the end marker.
+    fn annotations(&mut self, object: &mut Object) -> Result<()> {
         loop {
             if !matches!(self.rest.first(), Some(&(END | BLOCK | LONG_BLOCK))) {
                 object.items.push(self.value()?);

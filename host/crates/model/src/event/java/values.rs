@@ -49,7 +49,8 @@ pub(super) fn json(class: &Class, object: Object) -> Result<String> {
             .map(|(_, json)| &**json)
             .context("a field is missing")
     };
-    let (mut block, after_comparator) = (&block[..], items.get(1..).unwrap_or_default());
+    let mut block = &block[..];
+    let after_comparator = items.get(1..).unwrap_or_default();
     Ok(match name.trim_start_matches("java.") {
         "lang.Integer" | "lang.Long" | "lang.Short" | "lang.Byte" | "lang.Double"
         | "lang.Float" | "lang.Boolean" | "lang.Character" => field("value")?.to_owned(),
@@ -128,8 +129,8 @@ fn integer(negative: bool, magnitude: &[i8]) -> Result<String> {
         magnitude.len() <= MAX_NUMBER_BYTES,
         "a number is longer than {MAX_NUMBER_BYTES} bytes"
     );
-    // Long multiplication on groups of 16 digits, the lowest first. A stream can refer to one magnitude thousands of
-    // times, which digit by digit would take seconds.
+    // Long multiplication on groups of 16 digits, the lowest first. A stream can refer to one
+    // magnitude thousands of times, which digit by digit would take seconds.
     const GROUP: u64 = 10_u64.pow(16);
     let mut groups = vec![0];
     for byte in magnitude {
@@ -170,40 +171,46 @@ fn decimal(unscaled: &str, scale: i32) -> Result<String> {
     })
 }
 
-/// In ISO 8601.
-fn time(mut block: &[u8]) -> Result<String> {
-    let date = |block: &mut &[u8]| {
-        anyhow::Ok(civil::Date::new(
-            block.try_get_i32()?.try_into()?,
-            block.try_get_i8()?,
-            block.try_get_i8()?,
-        )?)
-    };
-    // A part with its bits flipped is the last that is not zero.
-    let clock = |block: &mut &[u8]| {
-        let mut parts = [0; 3];
-        for index in 0..3 {
-            parts[index] = block.try_get_i8()?;
-            if parts[index] < 0 {
-                parts[index] = !parts[index];
-                return anyhow::Ok(civil::Time::new(parts[0], parts[1], parts[2], 0)?);
-            }
+fn read_date(block: &mut &[u8]) -> Result<civil::Date> {
+    let year = block.try_get_i32()?.try_into()?;
+    let month = block.try_get_i8()?;
+    let day = block.try_get_i8()?;
+    Ok(civil::Date::new(year, month, day)?)
+}
+
+/// Reads the hour, minute, second and nanosecond. Java leaves out trailing parts that are zero, and
+/// marks the last one that it writes by flipping its bits.
+fn read_time(block: &mut &[u8]) -> Result<civil::Time> {
+    let mut parts = [0; 3];
+    for index in 0..3 {
+        parts[index] = block.try_get_i8()?;
+        if parts[index] < 0 {
+            parts[index] = !parts[index];
+            return Ok(civil::Time::new(parts[0], parts[1], parts[2], 0)?);
         }
-        Ok(civil::Time::new(
-            parts[0],
-            parts[1],
-            parts[2],
-            block.try_get_i32()?,
-        )?)
-    };
+    }
+    let nanosecond = block.try_get_i32()?;
+    Ok(civil::Time::new(parts[0], parts[1], parts[2], nanosecond)?)
+}
+
+/// Spells a `java.time` value in ISO 8601.
+fn time(mut block: &[u8]) -> Result<String> {
+    // The type codes of `java.time.Ser`.
+    const INSTANT: u8 = 2;
+    const LOCAL_DATE: u8 = 3;
+    const LOCAL_TIME: u8 = 4;
+    const LOCAL_DATE_TIME: u8 = 5;
+    const ZONED_DATE_TIME: u8 = 6;
+    const OFFSET_DATE_TIME: u8 = 10;
+
     let block = &mut block;
     Ok(match block.try_get_u8()? {
-        2 => Timestamp::new(block.try_get_i64()?, block.try_get_i32()?)?.to_string(),
-        3 => date(block)?.to_string(),
-        4 => clock(block)?.to_string(),
-        5 => date(block)?.to_datetime(clock(block)?).to_string(),
-        6 | 10 => {
-            let local = date(block)?.to_datetime(clock(block)?);
+        INSTANT => Timestamp::new(block.try_get_i64()?, block.try_get_i32()?)?.to_string(),
+        LOCAL_DATE => read_date(block)?.to_string(),
+        LOCAL_TIME => read_time(block)?.to_string(),
+        LOCAL_DATE_TIME => read_date(block)?.to_datetime(read_time(block)?).to_string(),
+        ZONED_DATE_TIME | OFFSET_DATE_TIME => {
+            let local = read_date(block)?.to_datetime(read_time(block)?);
             let offset = Offset::from_seconds(match block.try_get_i8()? {
                 127 => block.try_get_i32()?,
                 quarters => 900 * i32::from(quarters),
