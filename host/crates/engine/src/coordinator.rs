@@ -27,7 +27,8 @@ pub trait Coordinator: Send + Sync {
         true
     }
 
-    /// Where events wait for the host that holds their partition. `None` if that is always this one.
+    /// Where events wait for the host that holds their partition. `None` if that is always this
+    /// one.
     fn inbox(&self) -> Option<&dyn Inbox> {
         None
     }

@@ -1,7 +1,8 @@
 //! Decides whether a timer that has fallen due may still run.
 //!
 //! A timer's entry in the plugin's state holds the uid of the one event that may run under that
-//! name. So cancelling or replacing a timer also stops an event that is already waiting in its lane.
+//! name. So cancelling or replacing a timer also stops an event that is already waiting in its
+//! lane.
 
 use andon_model::{Effects, Event, StateKey};
 use anyhow::Result;

@@ -1,8 +1,9 @@
 //! Notices a plugin whose delayed emits or timers multiply without end.
 //!
-//! A loop that makes one event from each may run for ever, and an event may fan out to many. A runaway is told from
-//! those by two signs together. Its events' ancestors have forked again and again, which each event carries with it as
-//! its generation. And while it handles such events, what is pending in the store really grows.
+//! A loop that makes one event from each may run for ever, and an event may fan out to many. A
+//! runaway is told from those by two signs together. Its events' ancestors have forked again and
+//! again, which each event carries with it as its generation. And while it handles such events,
+//! what is pending in the store really grows.
 
 use std::{sync::Arc, time::Duration};
 
@@ -11,11 +12,12 @@ use anyhow::Result;
 
 /// From this generation on, a call's new events are counted.
 const SUSPECT_GENERATION: u8 = 6;
-/// A plugin has run away if one in this many of the counted events is still pending at the end of a measurement.
+/// A plugin has run away if one in this many of the counted events is still pending at the end of a
+/// measurement.
 const GROWTH_DIVISOR: i64 = 8;
 /// Over a longer time, what is pending may have grown for any other reason.
-const LONGEST_MEASUREMENT: Duration = Duration::from_secs(3600);
-const MOST_BYTES_MEASURED: u64 = 128 << 20;
+const MAX_MEASUREMENT_AGE: Duration = Duration::from_secs(3600);
+const MAX_MEASURED_BYTES: u64 = 128 << 20;
 
 pub(super) struct RunawayGuard {
     /// A measurement ends when the counted events weigh this much.
@@ -31,11 +33,26 @@ struct Measurement {
     bytes: u64,
 }
 
+impl Measurement {
+    fn begin(steady_ms: i64, pending: i64) -> Self {
+        Self {
+            began_ms: steady_ms,
+            pending_before: pending,
+            events: 0,
+            bytes: 0,
+        }
+    }
+
+    fn is_recent(&self, steady_ms: i64) -> bool {
+        steady_ms - self.began_ms < MAX_MEASUREMENT_AGE.as_millis() as i64
+    }
+}
+
 impl RunawayGuard {
     /// It trips long before a store of this size is full.
     pub(super) fn new(store_limit_bytes: u64) -> Self {
         Self {
-            bytes_measured: MOST_BYTES_MEASURED.min(store_limit_bytes / 8),
+            bytes_measured: MAX_MEASURED_BYTES.min(store_limit_bytes / 8),
             measurement: None,
             has_tripped: false,
         }
@@ -50,8 +67,8 @@ impl RunawayGuard {
         self.has_tripped = false;
     }
 
-    /// Gives a successful call's new events their generation, and counts them if it is high. `pending` reads how many
-    /// events are scheduled, or wait for this plugin.
+    /// Gives a successful call's new events their generation, and counts them if it is high.
+    /// `pending` reads how many events are scheduled, or wait for this plugin.
     pub(super) fn note(
         &mut self,
         cause: &Event,
@@ -59,27 +76,21 @@ impl RunawayGuard {
         steady_ms: i64,
         pending: impl Fn() -> Result<i64>,
     ) {
-        let offspring = assign_generations(cause, effects);
-        if cause.cascade.generation() < SUSPECT_GENERATION || offspring.is_empty() {
+        let children = assign_generations(cause, effects);
+        if cause.cascade.generation() < SUSPECT_GENERATION || children.is_empty() {
             return;
         }
-        // A store that cannot be read is reported by whatever else needs it, and the measuring begins anew.
-        let begin = || {
-            Some(Measurement {
-                began_ms: steady_ms,
-                pending_before: pending().ok()?,
-                events: 0,
-                bytes: 0,
-            })
+        let mut measurement = match self.measurement.take() {
+            Some(measurement) if measurement.is_recent(steady_ms) => measurement,
+            _ => match pending() {
+                Ok(pending_now) => Measurement::begin(steady_ms, pending_now),
+                // A store that cannot be read is reported by whatever else needs it. The next call
+                // begins a new measurement.
+                Err(_) => return,
+            },
         };
-        let is_recent = |measurement: &Measurement| {
-            steady_ms - measurement.began_ms < LONGEST_MEASUREMENT.as_millis() as i64
-        };
-        let Some(mut measurement) = self.measurement.take().filter(is_recent).or_else(begin) else {
-            return;
-        };
-        measurement.events += offspring.len() as i64;
-        measurement.bytes += offspring
+        measurement.events += children.len() as i64;
+        measurement.bytes += children
             .iter()
             .map(|child| child.event.weight_bytes() as u64)
             .sum::<u64>();
@@ -87,14 +98,11 @@ impl RunawayGuard {
         if measurement.bytes < self.bytes_measured {
             self.measurement = Some(measurement);
         } else if let Ok(pending_now) = pending() {
-            self.has_tripped |=
-                pending_now - measurement.pending_before > measurement.events / GROWTH_DIVISOR;
-            self.measurement = Some(Measurement {
-                began_ms: steady_ms,
-                pending_before: pending_now,
-                events: 0,
-                bytes: 0,
-            });
+            let growth = pending_now - measurement.pending_before;
+            if growth > measurement.events / GROWTH_DIVISOR {
+                self.has_tripped = true;
+            }
+            self.measurement = Some(Measurement::begin(steady_ms, pending_now));
         }
     }
 }
@@ -105,7 +113,8 @@ struct Child<'a> {
     is_delayed: bool,
 }
 
-/// Returns the call's new events, unless no delay has had a part in them. Undelayed chains have limits of their own.
+/// Returns the call's new events, unless no delay has had a part in them. Undelayed chains have
+/// limits of their own.
 fn assign_generations<'a>(cause: &Event, effects: &'a mut Effects) -> Vec<Child<'a>> {
     let sets_timer = effects
         .acts
@@ -145,8 +154,8 @@ fn assign_generations<'a>(cause: &Event, effects: &'a mut Effects) -> Vec<Child<
     children
 }
 
-/// The child that carries on a loop, and so is no fork: the only one, the only one that repeats the cause, or else
-/// the only one that is delayed.
+/// The child that carries on a loop, and so is no fork: the only one, the only one that repeats the
+/// cause, or else the only one that is delayed.
 fn successor(cause: &Event, children: &[Child]) -> Option<usize> {
     let repeats_cause = |child: &Child| {
         let event = &child.event;

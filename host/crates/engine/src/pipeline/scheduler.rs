@@ -188,10 +188,11 @@ async fn recheck_open_alerts(pipeline: &Pipeline) -> Result<()> {
     Ok(())
 }
 
-/// Puts a page of each kind into one line, by the time at which each event was emitted or fell due. So neither kind
-/// starves the other, and each keeps its own order whatever those times say.
+/// Puts a page of each kind into one line, by the time at which each event was emitted or fell due.
+/// So neither kind starves the other, and each keeps its own order whatever those times say.
 ///
-/// The line ends where either page does, since the store may hold more of that kind which would come next.
+/// The line ends where either page does, since the store may hold more of that kind which would
+/// come next.
 fn merge(undelayed: Vec<Row>, timed: Vec<Row>) -> Vec<Row> {
     if undelayed.is_empty() {
         return timed;
