@@ -6,6 +6,7 @@ use andon_amqp::{Broker, LinkReport};
 use andon_engine::{Engine, PluginView, Stats};
 use andon_model::{AuditEntry, Name, PluginCommand, PluginStatus, Stall, Version};
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 /// Hosts pass it to each other as JSON, so that those of two releases can read each other's.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -37,12 +38,13 @@ pub struct ClusterCommand {
 }
 
 /// One host in the service's status.
-#[derive(Serialize)]
+#[derive(Serialize, Deserialize, ToSchema)]
 pub struct HostItem {
     pub name: String,
     pub partitions: usize,
     pub intake_stopped: Option<String>,
     /// Its version of each plugin that the hosts differ on.
+    #[schema(value_type = BTreeMap<String, Option<String>>)]
     pub differs: BTreeMap<Name, Option<String>>,
 }
 

@@ -6,58 +6,31 @@ use std::{
 };
 
 use andon_engine::{Arrival, Batch, alerts::request_to_clear};
-use andon_model::{
-    AlertFilter, AlertReport, AlertRow, AlertStatus, Change, Name, Page, SendResult, Source,
-    Target, now_ms, rfc3339,
-};
+use andon_model::{AlertFilter, AlertRow, AlertStatus, Change, Page, Source, Target, now_ms};
 use axum::{
     Json,
     extract::{Path, State},
 };
-use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
 
 use super::{
     audit,
     error::{ApiError, JsonResult},
     extract::{JsonBody, NodeState, PathResult, Query},
     paging::read_page,
-    types::{List, Note},
+    types::{AlertItem, AlertQuery, Alerts, List, Note, PageQuery, SendItem},
 };
 use crate::node::Node;
 
 const CLEAR_WITHIN: Duration = Duration::from_secs(15);
 const SHORTEST_POLL: Duration = Duration::from_millis(5);
 
-#[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub(super) struct AlertQuery {
-    status: AlertStatus,
-    plugin: Option<Name>,
-    tenant: Option<Name>,
-    after: u64,
-    limit: Option<usize>,
-}
-
-#[derive(Serialize)]
-pub(super) struct AlertItem {
-    id: u64,
-    #[serde(flatten)]
-    alert: AlertReport,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    sends: Option<Vec<Value>>,
-}
-
-impl From<AlertRow> for AlertItem {
-    fn from(row: AlertRow) -> Self {
-        Self {
-            id: row.id,
-            alert: row.alert.into(),
-            sends: None,
-        }
-    }
-}
-
+#[utoipa::path(
+    get,
+    path = "/v1/alerts",
+    summary = "Alerts, oldest first",
+    params(AlertQuery, PageQuery),
+    responses((status = 200, description = "A page", body = Alerts)),
+)]
 pub(super) async fn list(
     State(node): NodeState,
     Query(query): Query<AlertQuery>,
@@ -84,6 +57,13 @@ pub(super) async fn list(
     Ok(Json(list.await?))
 }
 
+#[utoipa::path(
+    get,
+    path = "/v1/alerts/{id}",
+    summary = "One alert, with each message that was sent about it",
+    params(("id" = u64, Path)),
+    responses((status = 200, description = "The alert", body = AlertItem)),
+)]
 pub(super) async fn show(State(node): NodeState, id: PathResult<u64>) -> JsonResult<AlertItem> {
     let Path(id) = id?;
     let row = find(&node, id).await?;
@@ -93,23 +73,20 @@ pub(super) async fn show(State(node): NodeState, id: PathResult<u64>) -> JsonRes
         .read(move |store| store.sends(id))
         .await?;
     Ok(Json(AlertItem {
-        sends: Some(sends.into_iter().map(send_item).collect()),
+        sends: Some(sends.into_iter().map(SendItem::from).collect()),
         ..row.into()
     }))
 }
 
-fn send_item((plugin, send): (Name, SendResult)) -> Value {
-    json!({
-        "plugin": plugin,
-        "outcome": send.outcome,
-        "attempts": send.attempt,
-        "reason": send.reason,
-        "at": rfc3339(send.at_ms),
-        "uid": send.uid,
-    })
-}
-
 /// The alert's plugin clears it, between its calls. So this stores a request, and then polls.
+#[utoipa::path(
+    post,
+    path = "/v1/alerts/{id}/clear",
+    summary = "Clear an open alert",
+    params(("id" = u64, Path)),
+    request_body = Option<Note>,
+    responses((status = 200, description = "The alert", body = AlertItem)),
+)]
 pub(super) async fn clear(
     State(node): NodeState,
     id: PathResult<u64>,

@@ -1,15 +1,13 @@
 //! `/v1/audit`: who has replayed, discarded, rolled back, cleared and switched what.
 
-use andon_model::{AuditEntry, Page, now_ms, rfc3339};
+use andon_model::{AuditEntry, Page, now_ms};
 use axum::{Json, extract::State};
-use serde::Deserialize;
-use serde_json::{Value, json};
 
 use super::{
     error::{ApiError, JsonResult},
     extract::{NodeState, Query},
     paging::read_page,
-    types::{List, Note},
+    types::{AuditItem, AuditQuery, Deeds, List, Note, PageQuery},
 };
 
 /// `by` and `why` are bounded, since they are also recorded with every dead letter that a request
@@ -31,35 +29,23 @@ pub(super) fn entry(
     Ok(AuditEntry::new(by, &note.why, action, subject, now_ms()))
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub(super) struct AuditQuery {
-    after: u64,
-    limit: Option<usize>,
-}
-
+#[utoipa::path(
+    get,
+    path = "/v1/audit",
+    summary = "What operators have done, newest first",
+    params(PageQuery),
+    responses((status = 200, description = "A page", body = Deeds)),
+)]
 pub(super) async fn list(
     State(node): NodeState,
     Query(query): Query<AuditQuery>,
-) -> JsonResult<List<Value>> {
+) -> JsonResult<List<AuditItem>> {
     let list = node.engine.services.read(move |store| {
         let read = |last: Option<&(u64, AuditEntry)>, rows| {
             let after = last.map_or(query.after, |(id, _)| *id);
             store.audit(Page { after, rows })
         };
-        read_page(query.limit, read, |(id, _)| id.to_string(), audit_item)
+        read_page(query.limit, read, |(id, _)| id.to_string(), AuditItem::from)
     });
     Ok(Json(list.await?))
-}
-
-fn audit_item((id, entry): (u64, AuditEntry)) -> Value {
-    json!({
-        "id": id,
-        "at": rfc3339(entry.at_ms),
-        "by": entry.by,
-        "why": entry.why,
-        "action": entry.action,
-        "subject": entry.subject,
-        "count": entry.count,
-    })
 }

@@ -4,25 +4,25 @@ use std::{sync::Arc, time::Duration};
 
 use andon_engine::{ReplayAction, ReplayRequest};
 use andon_model::{
-    Body, Cause, DeadFilter, DeadLetter, Decoded, Name, Page, Payload, Printable, Rate, Seq, Span,
-    now_ms, parse_time, rfc3339,
+    Cause, DeadFilter, DeadLetter, Decoded, Name, Page, Printable, Rate, Seq, Span, now_ms,
+    parse_time,
 };
 use anyhow::Context;
 use axum::{
     Json,
     extract::{Path, State},
 };
-use base64::prelude::*;
-use serde::{Deserialize, Serialize};
-use serde_json::{Value, json, value::RawValue};
+use serde_json::json;
 
 use super::{
     audit,
     error::{ApiError, JsonResult},
     extract::{JsonBody, NodeState, PathResult, Query},
-    items::{DeadItem, EventItem},
     paging::read_page,
-    types::{List, Note},
+    types::{
+        Choice, DeadGroup, DeadGroups, DeadItem, DeadLetters, HostParsed, List, Note, PageQuery,
+        Tally,
+    },
 };
 use crate::node::Node;
 
@@ -32,33 +32,11 @@ const DEFAULT_RATE: Rate = Rate {
 };
 const MAX_IDS_IN_AUDIT: usize = 100;
 
-/// A list's query, and the body of a replay or a discard.
-#[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub(super) struct Choice {
-    plugin: Option<Name>,
-    cause: Option<Cause>,
-    tenant: Option<Name>,
-    key: Option<Name>,
-    uid: Option<Name>,
-    since: Option<String>,
-    until: Option<String>,
-
-    // For a list.
-    after: Seq,
-    limit: Option<usize>,
-
-    // For a replay or a discard.
-    ids: Option<Vec<Seq>>,
-    all: bool,
-    dry_run: bool,
-    by: Option<String>,
-    why: String,
-    rate: Option<Rate>,
-    event: Option<Box<RawValue>>,
-}
-
 impl Choice {
+    fn cause(&self) -> Option<Cause> {
+        self.cause.as_ref().and_then(HostParsed::parsed)
+    }
+
     /// Says which dead letters are chosen, for the audit list.
     fn describe(&self) -> String {
         let ids = self
@@ -66,7 +44,7 @@ impl Choice {
             .as_ref()
             .map(|ids| &ids[..ids.len().min(MAX_IDS_IN_AUDIT)]);
         let parts = [
-            ("cause", json!(self.cause)),
+            ("cause", json!(self.cause())),
             ("ids", json!(ids)),
             ("key", json!(self.key)),
             ("plugin", json!(self.plugin)),
@@ -88,7 +66,7 @@ impl Choice {
         Ok(DeadFilter {
             ids: self.ids.clone(),
             plugin: self.plugin.clone(),
-            cause: self.cause,
+            cause: self.cause(),
             tenant: self.tenant.clone(),
             key: self.key.clone(),
             uid: self.uid.clone(),
@@ -110,17 +88,13 @@ fn parse_time_or_age(text: &str) -> Result<i64, ApiError> {
     }
 }
 
-#[derive(Serialize)]
-pub(super) struct DeadDetail {
-    #[serde(flatten)]
-    item: DeadItem,
-    attempted_at: Vec<String>,
-    backtrace: Option<String>,
-    event: Option<EventItem>,
-    /// For a message that could not be read.
-    message: Option<Value>,
-}
-
+#[utoipa::path(
+    get,
+    path = "/v1/dead",
+    summary = "Dead letters, oldest first",
+    params(Choice, PageQuery),
+    responses((status = 200, description = "A page", body = DeadLetters)),
+)]
 pub(super) async fn list(
     State(node): NodeState,
     Query(choice): Query<Choice>,
@@ -136,20 +110,36 @@ pub(super) async fn list(
             choice.limit,
             read,
             |letter| letter.id.to_string(),
-            |letter| DeadItem::from(&letter),
+            |letter| DeadItem::summary(&letter),
         )
     });
     Ok(Json(list.await?))
 }
 
-pub(super) async fn groups(State(node): NodeState) -> JsonResult<List<Value>> {
+#[utoipa::path(
+    get,
+    path = "/v1/dead/groups",
+    summary = "How many dead letters each plugin has of each cause",
+    responses((status = 200, description = "All groups", body = DeadGroups)),
+)]
+pub(super) async fn groups(State(node): NodeState) -> JsonResult<List<DeadGroup>> {
     let counts = node.engine.services.read(|store| store.counts()).await?;
-    let group =
-        |(plugin, cause, count)| json!({ "plugin": plugin, "cause": cause, "count": count });
+    let group = |(plugin, cause, count): (&Name, &str, i64)| DeadGroup {
+        cause: cause.to_owned(),
+        count,
+        plugin: plugin.to_string(),
+    };
     Ok(Json(List::whole(counts.dead_groups().map(group).collect())))
 }
 
-pub(super) async fn show(State(node): NodeState, id: PathResult<Seq>) -> JsonResult<DeadDetail> {
+#[utoipa::path(
+    get,
+    path = "/v1/dead/{id}",
+    summary = "One dead letter, whole",
+    params(("id" = u64, Path)),
+    responses((status = 200, description = "The letter", body = DeadItem)),
+)]
+pub(super) async fn show(State(node): NodeState, id: PathResult<Seq>) -> JsonResult<DeadItem> {
     let Path(id) = id?;
     let found = node
         .engine
@@ -158,37 +148,23 @@ pub(super) async fn show(State(node): NodeState, id: PathResult<Seq>) -> JsonRes
         .await?;
     let letter =
         found.ok_or_else(|| ApiError::not_found(format!("there is no dead letter {id}")))?;
-    let message = match &letter.payload {
-        Payload::Event(_) => None,
-        Payload::Unreadable(body) => Some(message_item(body)),
-    };
-    Ok(Json(DeadDetail {
-        item: DeadItem::from(&letter),
-        attempted_at: letter.attempts_ms.iter().copied().map(rfc3339).collect(),
-        event: letter.event().map(|event| EventItem::from(&**event)),
-        backtrace: letter.failure.backtrace,
-        message,
-    }))
+    Ok(Json(DeadItem::whole(&letter)))
 }
 
-fn message_item(body: &Body) -> Value {
-    json!({
-        "body": str::from_utf8(&body.bytes).ok(),
-        "body_base64": BASE64_STANDARD.encode(&body.bytes),
-        "content_type": body.content_type,
-        "content_encoding": body.content_encoding,
-        "message_id": body.message_id,
-        "exchange": body.exchange,
-        "routing_key": body.routing_key,
-    })
-}
-
+#[utoipa::path(
+    post,
+    path = "/v1/dead/replay",
+    summary = "Hand dead letters to their plugins again",
+    request_body = Choice,
+    responses((status = 200, description = "How many", body = Tally)),
+)]
 pub(super) async fn replay(
     State(node): NodeState,
     JsonBody(choice): JsonBody<Choice>,
-) -> JsonResult<Value> {
+) -> JsonResult<Tally> {
+    let rate = choice.rate.as_ref().and_then(HostParsed::parsed);
     let action = ReplayAction::Replay {
-        rate: choice.rate.unwrap_or(DEFAULT_RATE),
+        rate: rate.unwrap_or(DEFAULT_RATE),
         corrected: corrected_event(&node, &choice)?,
     };
     replay_or_discard(node, choice, action).await
@@ -213,10 +189,17 @@ fn corrected_event(node: &Node, choice: &Choice) -> Result<Option<Box<Decoded>>,
     Ok(Some(Box::new(decoded)))
 }
 
+#[utoipa::path(
+    post,
+    path = "/v1/dead/discard",
+    summary = "Delete dead letters for good",
+    request_body = Choice,
+    responses((status = 200, description = "How many", body = Tally)),
+)]
 pub(super) async fn discard(
     State(node): NodeState,
     JsonBody(choice): JsonBody<Choice>,
-) -> JsonResult<Value> {
+) -> JsonResult<Tally> {
     replay_or_discard(node, choice, ReplayAction::Discard).await
 }
 
@@ -247,11 +230,12 @@ async fn replay_or_discard(
     node: Arc<Node>,
     choice: Choice,
     action: ReplayAction,
-) -> JsonResult<Value> {
+) -> JsonResult<Tally> {
     let (verb, done) = match action {
         ReplayAction::Replay { .. } => ("replay", "replayed"),
         ReplayAction::Discard => ("discard", "discarded"),
     };
+    let is_discard = matches!(action, ReplayAction::Discard);
     let filter = filter_for_change(&node, &choice)?;
     let subject = choice.describe();
     let Choice {
@@ -290,11 +274,13 @@ async fn replay_or_discard(
                 tally.done
             )));
         }
-        let mut answer = json!({ done: tally.done, "skipped": tally.skipped, "dry_run": dry_run });
-        if tally.switched_off > 0 {
-            answer["switched_off"] = tally.switched_off.into();
-        }
-        Ok(Json(answer))
+        Ok(Json(Tally {
+            discarded: is_discard.then_some(tally.done),
+            dry_run,
+            replayed: (!is_discard).then_some(tally.done),
+            skipped: tally.skipped,
+            switched_off: tally.switched_off,
+        }))
     });
     task.await.context("the host is stopping")?
 }

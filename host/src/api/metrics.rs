@@ -12,6 +12,12 @@ use serde::Serialize;
 use super::extract::NodeState;
 use crate::report::HostReport;
 
+#[utoipa::path(
+    get,
+    path = "/metrics",
+    summary = "Metrics, for Prometheus",
+    responses((status = 200, description = "Text", body = String)),
+)]
 pub(super) async fn show(State(node): NodeState) -> impl IntoResponse {
     let report = node.report();
     // A store that cannot be read does not fail the request, since the other figures matter most

@@ -7,8 +7,8 @@ mod dead;
 mod error;
 mod extract;
 mod guard;
-mod items;
 mod metrics;
+mod openapi;
 mod pages;
 mod paging;
 mod plugins;
@@ -62,9 +62,9 @@ fn routes(node: Arc<Node>) -> Router {
         .route("/v1/dead/replay", post(dead::replay))
         .route("/v1/dead/discard", post(dead::discard))
         .route("/v1/plugins", get(plugins::list))
-        .route("/v1/plugins/{name}/{command}", post(plugins::command))
+        .route("/v1/plugins/{name}/{order}", post(plugins::command))
         .route("/metrics", get(metrics::show))
-        .route("/healthz", get(async || "ok\n"))
+        .route("/healthz", get(status::alive))
         .route("/readyz", get(status::ready))
         .fallback(async || ApiError::not_found("there is nothing at this path"))
         .method_not_allowed_fallback(async || {

@@ -1,48 +1,20 @@
 //! `/v1/plugins`: what each plugin is doing, and an operator's commands to it.
 
-use std::collections::BTreeMap;
-
 use andon_engine::Stats;
-use andon_model::{CallLimits, Count, Counts, Name, PluginCommand, PluginStatus};
+use andon_model::{Count, Counts, Name, PluginCommand};
 use axum::{
     Json,
     extract::{Path, State},
 };
-use serde::Serialize;
 use serde_json::json;
 
 use super::{
     audit,
     error::{ApiError, JsonResult},
     extract::{JsonBody, NodeState, PathResult},
-    types::{List, Note},
+    types::{Limits, List, Note, PluginCommandSchema, PluginItem, Plugins, Usage},
 };
 use crate::{node::Node, report::HostReport};
-
-#[derive(Serialize)]
-pub(super) struct PluginItem {
-    name: Name,
-    version: Option<String>,
-    label: Option<String>,
-    status: PluginStatus,
-    done: i64,
-    waiting: i64,
-    dead: i64,
-    subscriptions: Vec<String>,
-    previous: Option<String>,
-    error: Option<String>,
-    limits: Option<CallLimits>,
-    used: Usage,
-    calls: BTreeMap<&'static str, u64>,
-}
-
-/// What the plugin has used of its limits, since the host started.
-#[derive(Serialize)]
-struct Usage {
-    largest_instance_bytes: usize,
-    longest_call_ms: f64,
-    running: usize,
-}
 
 pub(super) fn items(report: HostReport, counts: &Counts) -> Vec<PluginItem> {
     let items = report
@@ -58,14 +30,18 @@ pub(super) fn items(report: HostReport, counts: &Counts) -> Vec<PluginItem> {
             subscriptions: view.subscriptions.iter().map(ToString::to_string).collect(),
             previous: view.previous.map(|version| version.to_string()),
             error: view.error,
-            limits: view.limits,
+            limits: view.limits.map(Limits::from),
             used: Usage {
                 largest_instance_bytes: stats.largest_instance_bytes,
                 longest_call_ms: stats.longest_call_us as f64 / 1000.0,
                 running: stats.running,
             },
-            calls: Stats::OUTCOMES.into_iter().zip(stats.calls).collect(),
-            name,
+            calls: Stats::OUTCOMES
+                .map(String::from)
+                .into_iter()
+                .zip(stats.calls)
+                .collect(),
+            name: name.into(),
         });
     items.collect()
 }
@@ -75,10 +51,24 @@ async fn current_items(node: &Node) -> Result<Vec<PluginItem>, ApiError> {
     Ok(items(node.service_report(), &counts))
 }
 
+#[utoipa::path(
+    get,
+    path = "/v1/plugins",
+    summary = "The plugins",
+    responses((status = 200, description = "All of them", body = Plugins)),
+)]
 pub(super) async fn list(State(node): NodeState) -> JsonResult<List<PluginItem>> {
     Ok(Json(List::whole(current_items(&node).await?)))
 }
 
+#[utoipa::path(
+    post,
+    path = "/v1/plugins/{name}/{order}",
+    summary = "Give a plugin an order",
+    params(("name" = String, Path), ("order" = inline(PluginCommandSchema), Path)),
+    request_body = Option<Note>,
+    responses((status = 200, description = "The plugin", body = PluginItem)),
+)]
 pub(super) async fn command(
     State(node): NodeState,
     path: PathResult<(Name, PluginCommand)>,

@@ -2,46 +2,20 @@
 //! answered, or none is taken.
 
 use andon_engine::Incoming;
-use andon_model::{CallResult, Decoded, Misread, Name, Source};
+use andon_model::{Decoded, Misread, Name, Source};
 use axum::{
     Json,
     extract::{Path, Request, State},
     http::StatusCode,
 };
-use serde::{Deserialize, Serialize};
 
 use super::{
     body::{self, LargePermit},
     error::ApiError,
     extract::{NodeState, PathResult, Query},
+    types::{Envelopes, EventsQuery, Published, ResultItem, SystemQuery},
 };
 use crate::node::Node;
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(super) struct EventsQuery {
-    /// `true`, `false`, or plugin names with commas between.
-    wait: Option<String>,
-    #[serde(default)]
-    dry_run: bool,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(super) struct SystemQuery {
-    uid: Option<String>,
-    tenant: Option<String>,
-    wait: Option<String>,
-}
-
-#[derive(Default, Serialize)]
-pub(super) struct Published {
-    accepted: usize,
-    duplicates: usize,
-    uids: Vec<Name>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    results: Option<Vec<CallResult>>,
-}
 
 /// Whose outcomes the caller waits for.
 enum WaitFor {
@@ -52,6 +26,20 @@ enum WaitFor {
 
 type Reply = Result<(StatusCode, Json<Published>), ApiError>;
 
+#[utoipa::path(
+    post,
+    path = "/v1/events",
+    summary = "Publish one event, an array, or JSON Lines; all or none",
+    params(EventsQuery, ("traceparent" = Option<String>, Header, nullable = false)),
+    request_body(content(
+        (inline(Envelopes) = "application/json"),
+        (String = "application/x-ndjson"),
+    )),
+    responses(
+        (status = 200, description = "Tried or only checked", body = Published),
+        (status = 202, description = "On disk", body = Published),
+    ),
+)]
 pub(super) async fn events(
     State(node): NodeState,
     Query(query): Query<EventsQuery>,
@@ -78,6 +66,21 @@ pub(super) async fn events(
     submit(&node, incoming, events, query.wait.as_deref(), permit).await
 }
 
+#[utoipa::path(
+    post,
+    path = "/v1/system/{routing_key}",
+    summary = "Publish any JSON as a system event",
+    params(
+        ("routing_key" = String, Path),
+        SystemQuery,
+        ("traceparent" = Option<String>, Header, nullable = false),
+    ),
+    request_body(content = Value, content_type = "application/json"),
+    responses(
+        (status = 200, description = "Tried or only checked", body = Published),
+        (status = 202, description = "On disk", body = Published),
+    ),
+)]
 pub(super) async fn system(
     State(node): NodeState,
     routing_key: PathResult<Name>,
@@ -135,7 +138,11 @@ async fn submit(
     let duplicates = receipt.duplicates;
     let accepted = uids.len() - duplicates;
     let (status, results) = match waiter {
-        Some(waiter) => (StatusCode::OK, Some(waiter.results(receipt, &uids).await)),
+        Some(waiter) => {
+            let results = waiter.results(receipt, &uids).await;
+            let items = results.into_iter().map(ResultItem::from).collect();
+            (StatusCode::OK, Some(items))
+        }
         None => (StatusCode::ACCEPTED, None),
     };
     Ok((

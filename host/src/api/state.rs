@@ -1,54 +1,23 @@
 //! `/v1/state`: the values that a plugin keeps.
 
-use andon_model::{Name, StateFilter, StateKey};
+use andon_model::{StateFilter, StateKey};
 use axum::{Json, body::Bytes, extract::State};
 use base64::prelude::*;
-use serde::{Deserialize, Serialize};
-use serde_json::value::RawValue;
 
 use super::{
     error::{ApiError, JsonResult},
     extract::{NodeState, Query},
     paging::read_page,
-    types::{List, bytes_as_json},
+    types::{List, PageQuery, StateItem, StateQuery, States},
 };
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(super) struct StateQuery {
-    plugin: Name,
-    tenant: Option<Name>,
-    key: Option<Name>,
-    after: Option<String>,
-    limit: Option<usize>,
-}
-
-#[derive(Serialize)]
-pub(super) struct StateItem {
-    tenant: Name,
-    key: Name,
-    name: Name,
-    value: Box<RawValue>,
-}
-
-impl From<(StateKey, Bytes)> for StateItem {
-    fn from(
-        (
-            StateKey {
-                tenant, key, name, ..
-            },
-            value,
-        ): (StateKey, Bytes),
-    ) -> Self {
-        Self {
-            tenant,
-            key,
-            name,
-            value: bytes_as_json(&value),
-        }
-    }
-}
-
+#[utoipa::path(
+    get,
+    path = "/v1/state",
+    summary = "A plugin's state",
+    params(StateQuery, PageQuery),
+    responses((status = 200, description = "A page", body = States)),
+)]
 pub(super) async fn list(
     State(node): NodeState,
     Query(query): Query<StateQuery>,

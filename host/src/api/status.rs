@@ -1,55 +1,35 @@
-//! `/v1/status` and `/readyz`: how the service is doing, and whether this host takes events.
+//! `/v1/status`, `/healthz` and `/readyz`: how the service is doing, and whether this host takes
+//! events.
 
 use std::mem::take;
 
-use andon_amqp::LinkReport;
 use andon_engine::{BOUNDS_US, Histogram};
-use andon_model::{Count, Name, Stall};
+use andon_model::Count;
 use axum::{Json, extract::State};
-use serde::Serialize;
 
 use super::{
     error::{ApiError, JsonResult},
     extract::NodeState,
-    plugins::{self, PluginItem},
+    plugins,
+    types::{Bucket, LinkItem, StallItem, Status},
 };
-use crate::report::{HostItem, HostReport};
+use crate::report::HostReport;
 
-#[derive(Serialize)]
-pub(super) struct Status {
-    service: Name,
-    waiting: i64,
-    dead: i64,
-    scheduled: i64,
-    outbox: i64,
-    duplicates: i64,
-    without_uid: i64,
-    /// Why no new events are taken.
-    intake_stopped: Option<String>,
-    stalled: Vec<Stall>,
-    plugins: Vec<PluginItem>,
-    broker: Option<Vec<LinkReport>>,
-    hosts: Option<Vec<HostItem>>,
-    latency: Vec<Bucket>,
-}
-
-/// How many events were done within this long of their arrival, and in no earlier bucket.
-#[derive(Serialize)]
-struct Bucket {
-    /// `None` for the last bucket, which has no bound.
-    within_ms: Option<f64>,
-    count: u64,
-}
-
+#[utoipa::path(
+    get,
+    path = "/v1/status",
+    summary = "What the service is doing",
+    responses((status = 200, description = "The status", body = Status)),
+)]
 pub(super) async fn show(State(node): NodeState) -> JsonResult<Status> {
     let counts = node.engine.services.read(|store| store.counts()).await?;
     let mut report = node.service_report();
     let latency = latency_of_all_plugins(&report);
     let intake_stopped = report.intake_stopped.take();
     let stalled = take(&mut report.stalled);
-    let links = take(&mut report.links);
+    let links = take(&mut report.links).into_iter().map(LinkItem::from);
     Ok(Json(Status {
-        service: node.config().service.clone(),
+        service: node.config().service.to_string(),
         waiting: counts.total(Count::Waiting),
         dead: counts.dead_groups().map(|(_, _, count)| count).sum(),
         scheduled: counts.total(Count::Scheduled),
@@ -57,9 +37,9 @@ pub(super) async fn show(State(node): NodeState) -> JsonResult<Status> {
         duplicates: counts.total(Count::Duplicates),
         without_uid: counts.total(Count::Anonymous),
         intake_stopped,
-        stalled,
+        stalled: stalled.into_iter().map(StallItem::from).collect(),
         plugins: plugins::items(report, &counts),
-        broker: node.broker.is_some().then_some(links),
+        broker: node.broker.is_some().then(|| links.collect()),
         hosts: node.hosts(),
         latency,
     }))
@@ -81,6 +61,24 @@ fn latency_of_all_plugins(report: &HostReport) -> Vec<Bucket> {
         .collect()
 }
 
+#[utoipa::path(
+    get,
+    path = "/healthz",
+    summary = "The process is alive",
+    security(),
+    responses((status = 200, description = "Text", body = String)),
+)]
+pub(super) async fn alive() -> &'static str {
+    "ok\n"
+}
+
+#[utoipa::path(
+    get,
+    path = "/readyz",
+    summary = "Plugins are loaded and the store takes events",
+    security(),
+    responses((status = 200, description = "Text", body = String)),
+)]
 pub(super) async fn ready(State(node): NodeState) -> Result<&'static str, ApiError> {
     if let Some(reason) = node.engine.pipeline.intake_stopped() {
         return Err(ApiError::unavailable(reason));

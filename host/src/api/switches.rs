@@ -2,37 +2,22 @@
 
 use andon_model::{MAX_NAME_BYTES, Name, Switch};
 use axum::{Json, extract::State};
-use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{
     audit,
     error::{ApiError, JsonResult},
     extract::{JsonBody, NodeState},
-    types::{List, Note},
+    types::{Flip, List, Note, SwitchItem, Switches},
 };
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(super) struct Flip {
-    on: bool,
-    tenant: Option<Value>,
-    event_id: Option<Value>,
-    alert: Option<Name>,
-    by: Option<String>,
-    #[serde(default)]
-    why: String,
-}
-
-#[derive(Serialize)]
-pub(super) struct SwitchItem {
-    alert: Option<Name>,
-    event_id: Option<u32>,
-    /// `None` for every tenant.
-    tenant: Option<Name>,
-}
-
 /// Lists the switches that are off.
+#[utoipa::path(
+    get,
+    path = "/v1/switches",
+    summary = "What is off",
+    responses((status = 200, description = "All that is off", body = Switches)),
+)]
 pub(super) async fn list(State(node): NodeState) -> JsonResult<List<SwitchItem>> {
     let switches = node.engine.switches.current();
     let items = switches
@@ -56,6 +41,13 @@ pub(super) async fn list(State(node): NodeState) -> JsonResult<List<SwitchItem>>
     Ok(Json(List::whole(items.collect())))
 }
 
+#[utoipa::path(
+    post,
+    path = "/v1/switches",
+    summary = "Turn an event ID or an alert name off or on",
+    request_body = Flip,
+    responses((status = 200, description = "All that is off", body = Switches)),
+)]
 pub(super) async fn set(
     State(node): NodeState,
     JsonBody(flip): JsonBody<Flip>,
