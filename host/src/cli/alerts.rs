@@ -1,14 +1,34 @@
 //! `andon alerts`
 
+use andon_model::{AlertStatus, Name};
 use anyhow::Result;
 use clap::{Args, Subcommand};
-use serde::Serialize;
 
 use super::{
     client::Client,
-    output::{Fields, Table, print, print_fields},
+    output::{Column, Table, cell, line, print, print_fields, text},
 };
-use crate::api::types::Note;
+use crate::api::types::{AlertItem, AlertQuery, Note, SendItem};
+
+const COLUMNS: &[Column<AlertItem>] = &[
+    ("ID", |alert| cell(&alert.id)),
+    ("RAISED AT", |alert| cell(&alert.raised_at)),
+    ("LEVEL", |alert| cell(&alert.level)),
+    ("PLUGIN", |alert| cell(&alert.plugin)),
+    ("TENANT", |alert| cell(&alert.tenant)),
+    ("KEY", |alert| cell(&alert.key)),
+    ("NAME", |alert| cell(&alert.name)),
+    ("TEXT", |alert| cell(&alert.text)),
+];
+
+const SEND_COLUMNS: &[Column<SendItem>] = &[
+    ("AT", |send| cell(&send.at)),
+    ("PLUGIN", |send| cell(&send.plugin)),
+    ("OUTCOME", |send| cell(&send.outcome)),
+    ("ATTEMPTS", |send| cell(&send.attempts)),
+    ("REASON", |send| cell(&send.reason)),
+    ("UID", |send| cell(&send.uid)),
+];
 
 #[derive(Args)]
 #[command(args_conflicts_with_subcommands = true)]
@@ -34,20 +54,19 @@ enum Verb {
     },
 }
 
-#[derive(Args, Serialize)]
+#[derive(Args)]
 struct List {
     /// Which alerts
     #[arg(long, default_value = "open", value_parser = ["open", "cleared", "notice"])]
     status: String,
     /// Only those that this plugin raised
     #[arg(long)]
-    plugin: Option<String>,
+    plugin: Option<Name>,
     /// Only this tenant's
     #[arg(long)]
-    tenant: Option<String>,
+    tenant: Option<Name>,
     /// Show at most this many
     #[arg(long)]
-    #[serde(skip)]
     limit: Option<usize>,
 }
 
@@ -55,21 +74,18 @@ impl Alerts {
     pub(super) async fn run(self, client: &Client) -> Result<()> {
         match self.verb.unwrap_or(Verb::List(self.list)) {
             Verb::List(list) => {
-                let mut columns = vec![
-                    "id",
-                    "raised_at",
-                    "level",
-                    "plugin",
-                    "tenant",
-                    "key",
-                    "name",
-                    "text",
-                ];
-                if list.status == "cleared" {
-                    columns.push("cleared_by");
+                let query = AlertQuery {
+                    status: serde_json::from_value(list.status.into())?,
+                    plugin: list.plugin,
+                    tenant: list.tenant,
+                    ..AlertQuery::default()
+                };
+                let mut columns = COLUMNS.to_vec();
+                if query.status == AlertStatus::Cleared {
+                    columns.push(("CLEARED BY", |alert| cell(&alert.cleared_by)));
                 }
                 client
-                    .list("alerts", &list, list.limit, &columns, "no such alerts")
+                    .list("alerts", &query, list.limit, &columns, "no such alerts")
                     .await
             }
             Verb::Show { id } => {
@@ -83,8 +99,8 @@ impl Alerts {
                         .post(&["alerts", &id.to_string(), "clear"])
                         .json(&note);
                     client
-                        .report(request, |alert| {
-                            print(format_args!("cleared {id}, {}", alert.text("name")))
+                        .report(request, |alert: AlertItem| {
+                            print(format_args!("cleared {id}, {}", line(&alert.name)))
                         })
                         .await?;
                 }
@@ -94,27 +110,26 @@ impl Alerts {
     }
 }
 
-fn show(alert: Fields) -> Result<()> {
-    let names = [
-        "id",
-        "status",
-        "level",
-        "plugin",
-        "tenant",
-        "key",
-        "name",
-        "text",
-        "to",
-        "data",
-        "raised_at",
-        "updated_at",
-        "cleared_at",
-        "cleared_by",
-    ];
-    print_fields(&alert, &names)?;
+fn show(alert: AlertItem) -> Result<()> {
+    print_fields(&[
+        ("id", text(&alert.id)),
+        ("status", text(&alert.status)),
+        ("level", text(&alert.level)),
+        ("plugin", text(&alert.plugin)),
+        ("tenant", text(&alert.tenant)),
+        ("key", text(&alert.key)),
+        ("name", text(&alert.name)),
+        ("text", text(&alert.text)),
+        ("to", text(&alert.to)),
+        ("data", text(&alert.data)),
+        ("raised at", text(&alert.raised_at)),
+        ("updated at", text(&alert.updated_at)),
+        ("cleared at", text(&alert.cleared_at)),
+        ("cleared by", text(&alert.cleared_by)),
+    ])?;
     print("")?;
-    match &*alert.list("sends")? {
+    match alert.sends.as_deref().unwrap_or_default() {
         [] => print("no channel has taken it up"),
-        sends => Table::new(&["at", "plugin", "outcome", "attempts", "reason", "uid"]).print(sends),
+        sends => Table::new(SEND_COLUMNS).print(sends),
     }
 }

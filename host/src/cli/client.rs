@@ -4,14 +4,14 @@ use std::net::{Ipv4Addr, SocketAddr};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use reqwest::{Method, RequestBuilder, StatusCode, Url, header::HeaderValue, redirect};
-use serde::Serialize;
+use serde::{Serialize, de::DeserializeOwned};
 use serde_json::value::RawValue;
 
 use super::{
     options::Options,
-    output::{Column, Fields, Table, print},
+    output::{Column, Table, print},
 };
-use crate::api::types::{ErrorBody, List};
+use crate::api::types::{ErrorBody, List, PageQuery};
 
 /// The most that the host puts in one page of a list.
 const PAGE_ROWS: usize = 10_000;
@@ -144,10 +144,10 @@ impl Client {
     }
 
     /// Prints the answer as JSON if that was asked for, and else as `plain` does.
-    pub(super) async fn report(
+    pub(super) async fn report<Answer: DeserializeOwned>(
         &self,
         request: RequestBuilder,
-        plain: impl FnOnce(Fields) -> Result<()>,
+        plain: impl FnOnce(Answer) -> Result<()>,
     ) -> Result<()> {
         let body = self.send(request).await?;
         if self.json {
@@ -158,12 +158,12 @@ impl Client {
     }
 
     /// Prints a list, page by page, up to `limit` items.
-    pub(super) async fn list(
+    pub(super) async fn list<Item: DeserializeOwned>(
         &self,
         path: &str,
         query: &impl Serialize,
         limit: Option<usize>,
-        columns: &[Column],
+        columns: &[Column<Item>],
         if_empty: &str,
     ) -> Result<()> {
         let mut table = Table::new(columns);
@@ -171,17 +171,21 @@ impl Client {
         let mut next = None;
         loop {
             let rows = limit.map_or(PAGE_ROWS, |limit| limit - printed);
-            let request = self
-                .get(&[path])
-                .query(query)
-                .query(&[("limit", rows)])
-                .query(&[("after", &next)]);
+            let page_query = PageQuery {
+                after: next,
+                limit: Some(rows),
+            };
+            let request = self.get(&[path]).query(query).query(&page_query);
             let body = self.send(request).await?;
             let page: List<&RawValue> = serde_json::from_str(&body)?;
             if self.json {
                 print_json_items(&page.items, printed == 0)?;
             } else {
-                table.print(&Fields::parse_each(&page.items)?)?;
+                let items = page
+                    .items
+                    .iter()
+                    .map(|item| serde_json::from_str(item.get()));
+                table.print(&items.collect::<Result<Vec<Item>, _>>()?)?;
             }
             printed += page.items.len();
             next = page.next;

@@ -2,17 +2,31 @@
 
 use std::path::PathBuf;
 
+use andon_model::{EventId, Name};
 use anyhow::{Context, Result, ensure};
 use clap::{Args, Subcommand};
-use serde::Serialize;
 use serde_json::value::RawValue;
 
 use super::{
     client::Client,
     events_file::EventsFile,
-    output::{Fields, print, print_fields},
+    output::{Column, cell, print, print_fields, text},
 };
-use crate::api::types::Note;
+use crate::api::types::{Choice, DeadItem, HostParsed, Note, Tally};
+
+const COLUMNS: &[Column<DeadItem>] = &[
+    ("ID", |letter| cell(&letter.id)),
+    ("AT", |letter| cell(&letter.at)),
+    ("PLUGIN", |letter| cell(&letter.plugin)),
+    ("EVENT ID", |letter| {
+        cell(&letter.event_id.map(|id| EventId(id).to_string()))
+    }),
+    ("UID", |letter| cell(&letter.uid)),
+    ("KEY", |letter| cell(&letter.key)),
+    ("ATTEMPTS", |letter| cell(&letter.attempts)),
+    ("CAUSE", |letter| cell(&letter.cause)),
+    ("REASON", |letter| cell(&letter.reason)),
+];
 
 #[derive(Subcommand)]
 pub(super) enum Dead {
@@ -29,7 +43,7 @@ pub(super) enum Dead {
     /// Hand dead letters to their plugins again
     Replay {
         #[command(flatten)]
-        choice: Choice,
+        selection: Selection,
         /// How fast, such as 100/s [default: 5000/s]
         #[arg(long)]
         rate: Option<String>,
@@ -39,27 +53,27 @@ pub(super) enum Dead {
         corrected: Option<PathBuf>,
     },
     /// Delete dead letters for good
-    Discard(Choice),
+    Discard(Selection),
 }
 
-#[derive(Args, Serialize)]
+#[derive(Args)]
 pub(super) struct Filter {
     /// Only this plugin's
     #[arg(long)]
-    plugin: Option<String>,
+    plugin: Option<Name>,
     /// Only with this cause: retry, reject, trap, timeout, limit, unhandled, unreadable, unroutable
     /// or broker
     #[arg(long)]
     cause: Option<String>,
     /// Only this tenant's
     #[arg(long)]
-    tenant: Option<String>,
+    tenant: Option<Name>,
     /// Only this key's
     #[arg(long)]
-    key: Option<String>,
+    key: Option<Name>,
     /// Only this event's
     #[arg(long)]
-    uid: Option<String>,
+    uid: Option<Name>,
     /// Only those that died at or after this RFC 3339 time, or this long ago (2h)
     #[arg(long, value_name = "TIME")]
     since: Option<String>,
@@ -68,13 +82,11 @@ pub(super) struct Filter {
     until: Option<String>,
 }
 
-#[derive(Args, Serialize)]
-pub(super) struct Choice {
+#[derive(Args)]
+pub(super) struct Selection {
     /// Dead letters by id
-    #[serde(skip_serializing_if = "Vec::is_empty")]
     ids: Vec<u64>,
     #[command(flatten)]
-    #[serde(flatten)]
     filter: Filter,
     /// Every dead letter
     #[arg(long)]
@@ -83,28 +95,44 @@ pub(super) struct Choice {
     #[arg(long)]
     dry_run: bool,
     #[command(flatten)]
-    #[serde(flatten)]
     note: Note,
 }
 
-/// The body of a replay or a discard.
-#[derive(Serialize)]
-struct Body {
-    #[serde(flatten)]
-    choice: Choice,
-    rate: Option<String>,
-    event: Option<Box<RawValue>>,
+impl From<Filter> for Choice {
+    fn from(filter: Filter) -> Self {
+        Self {
+            plugin: filter.plugin,
+            cause: filter.cause.map(HostParsed::Text),
+            tenant: filter.tenant,
+            key: filter.key,
+            uid: filter.uid,
+            since: filter.since,
+            until: filter.until,
+            ..Self::default()
+        }
+    }
+}
+
+impl From<Selection> for Choice {
+    fn from(selection: Selection) -> Self {
+        Self {
+            ids: Some(selection.ids).filter(|ids| !ids.is_empty()),
+            all: selection.all,
+            dry_run: selection.dry_run,
+            by: selection.note.by,
+            why: selection.note.why,
+            ..selection.filter.into()
+        }
+    }
 }
 
 impl Dead {
     pub(super) async fn run(self, client: &Client) -> Result<()> {
         match self {
             Self::List { filter, limit } => {
-                let columns = [
-                    "id", "at", "plugin", "event_id", "uid", "key", "attempts", "cause", "reason",
-                ];
+                let query = Choice::from(filter);
                 client
-                    .list("dead", &filter, limit, &columns, "no dead letters")
+                    .list("dead", &query, limit, COLUMNS, "no dead letters")
                     .await
             }
             Self::Show { id } => {
@@ -113,46 +141,37 @@ impl Dead {
                     .await
             }
             Self::Replay {
-                choice,
+                selection,
                 rate,
                 corrected,
             } => {
-                let event = corrected.map(one_event).transpose()?;
-                let body = Body {
-                    choice,
-                    rate,
-                    event,
+                let choice = Choice {
+                    rate: rate.map(HostParsed::Text),
+                    event: corrected.map(one_event).transpose()?,
+                    ..selection.into()
                 };
-                post(client, "replay", "replayed", body).await
+                post(client, "replay", choice).await
             }
-            Self::Discard(choice) => {
-                let body = Body {
-                    choice,
-                    rate: None,
-                    event: None,
-                };
-                post(client, "discard", "discarded", body).await
-            }
+            Self::Discard(selection) => post(client, "discard", selection.into()).await,
         }
     }
 }
 
-/// `done` is the verb's past participle, and the answer's field that has the count.
-async fn post(client: &Client, verb: &str, done: &str, body: Body) -> Result<()> {
-    let request = client.post(&["dead", verb]).json(&body);
-    client
-        .report(request, |tally| {
-            print_tally(&tally, done, body.choice.dry_run)
-        })
-        .await
+async fn post(client: &Client, verb: &str, choice: Choice) -> Result<()> {
+    let request = client.post(&["dead", verb]).json(&choice);
+    client.report(request, print_tally).await
 }
 
-fn print_tally(tally: &Fields, done: &str, is_dry_run: bool) -> Result<()> {
-    let would = if is_dry_run { "would be " } else { "" };
-    print(format_args!("{} {would}{done}", tally.text(done)))?;
-    let count = |name| tally.text(name).parse::<u64>().unwrap_or_default();
-    let switched_off = count("switched_off");
-    let others = count("skipped").saturating_sub(switched_off);
+fn print_tally(tally: Tally) -> Result<()> {
+    let would = if tally.dry_run { "would be " } else { "" };
+    if let Some(count) = tally.replayed {
+        print(format_args!("{count} {would}replayed"))?;
+    }
+    if let Some(count) = tally.discarded {
+        print(format_args!("{count} {would}discarded"))?;
+    }
+    let switched_off = tally.switched_off;
+    let others = tally.skipped.saturating_sub(switched_off);
     if switched_off > 0 {
         print(format_args!(
             "{switched_off} skipped: the event is switched off"
@@ -180,18 +199,17 @@ fn one_event(path: PathBuf) -> Result<Box<RawValue>> {
     Ok(RawValue::from_string(event)?)
 }
 
-fn show(letter: Fields) -> Result<()> {
-    let names = [
-        "id",
-        "at",
-        "plugin",
-        "version",
-        "cause",
-        "reason",
-        "attempted_at",
-        "event",
-        "message",
-        "backtrace",
-    ];
-    print_fields(&letter, &names)
+fn show(letter: DeadItem) -> Result<()> {
+    print_fields(&[
+        ("id", text(&letter.id)),
+        ("at", text(&letter.at)),
+        ("plugin", text(&letter.plugin)),
+        ("version", text(&letter.version)),
+        ("cause", text(&letter.cause)),
+        ("reason", text(&letter.reason)),
+        ("attempted at", text(&letter.attempted_at)),
+        ("event", text(&letter.event)),
+        ("message", text(&letter.message)),
+        ("backtrace", text(&letter.backtrace)),
+    ])
 }

@@ -1,91 +1,50 @@
 //! Prints the host's answers for people. Text from events cannot steer the terminal.
 
 use std::{
-    collections::BTreeMap,
     fmt::Display,
     io::{self, BufWriter, Write},
-    ops::Deref,
 };
 
-use andon_model::{EventId, Printable};
+use andon_model::Printable;
 use anyhow::Result;
-use serde::Deserialize;
-use serde_json::value::RawValue;
+use serde::Serialize;
 use tabwriter::TabWriter;
 
 const MAX_CELL_CHARS: usize = 160;
 
-/// A JSON object whose values are kept as written, so that long numbers keep their digits.
-#[derive(Deserialize)]
-pub(super) struct Fields(BTreeMap<String, Box<RawValue>>);
-
-impl Fields {
-    pub(super) fn parse_each(objects: &[impl Deref<Target = RawValue>]) -> Result<Vec<Self>> {
-        objects
-            .iter()
-            .map(|object| Ok(serde_json::from_str(object.get())?))
-            .collect()
-    }
-
-    /// A value's JSON. `None` if it is missing or null.
-    pub(super) fn raw(&self, name: &str) -> Option<&str> {
-        self.0
-            .get(name)
-            .map(|value| value.get())
-            .filter(|json| *json != "null")
-    }
-
-    pub(super) fn has(&self, name: &str) -> bool {
-        self.raw(name).is_some()
-    }
-
-    /// A value as text that may hold several lines, and control characters.
-    fn string(&self, name: &str) -> String {
-        let json = self.raw(name).unwrap_or_default();
-        if name == "event_id"
-            && let Ok(id) = json.parse()
-        {
-            EventId(id).to_string()
-        } else if name == "differs" {
-            describe_versions(json)
-        } else if let Ok(text) = serde_json::from_str::<String>(json) {
-            text
-        } else if let Ok(texts) = serde_json::from_str::<Vec<String>>(json) {
-            texts.join(" ")
-        } else {
-            json.to_owned()
-        }
-    }
-
-    /// A value as text on one line.
-    pub(super) fn text(&self, name: &str) -> String {
-        Printable(&self.string(name)).to_string()
-    }
-
-    pub(super) fn list(&self, name: &str) -> Result<Vec<Self>> {
-        Ok(serde_json::from_str(self.raw(name).unwrap_or("[]"))?)
+/// A field of an answer as text, which may hold several lines and control characters. Null is
+/// empty, a string has no quotes, strings in a list have spaces between, and all else is JSON.
+pub(super) fn text(value: &impl Serialize) -> String {
+    let json = serde_json::to_string(value).unwrap_or_default();
+    if let Ok(text) = serde_json::from_str::<Option<String>>(&json) {
+        text.unwrap_or_default()
+    } else if let Ok(texts) = serde_json::from_str::<Vec<String>>(&json) {
+        texts.join(" ")
+    } else {
+        json
     }
 }
 
-/// `json` holds one host's version of each of some plugins.
-fn describe_versions(json: &str) -> String {
-    let versions: BTreeMap<String, Option<String>> = serde_json::from_str(json).unwrap_or_default();
-    let each = versions
-        .iter()
-        .map(|(plugin, version)| format!("{plugin} {}", version.as_deref().unwrap_or("missing")));
-    each.collect::<Vec<_>>().join(", ")
+/// A field as text on one line.
+pub(super) fn line(value: &impl Serialize) -> String {
+    Printable(&text(value)).to_string()
 }
 
-/// The name of a field, which is also the column's heading.
-pub(super) type Column = &'static str;
+/// A field as text that fits a table.
+pub(super) fn cell(value: &impl Serialize) -> String {
+    shorten(line(value))
+}
 
-pub(super) struct Table<'a> {
-    columns: &'a [Column],
+/// A heading, and what a row shows under it.
+pub(super) type Column<Row> = (&'static str, fn(&Row) -> String);
+
+pub(super) struct Table<'a, Row> {
+    columns: &'a [Column<Row>],
     is_heading_printed: bool,
 }
 
-impl<'a> Table<'a> {
-    pub(super) fn new(columns: &'a [Column]) -> Self {
+impl<'a, Row> Table<'a, Row> {
+    pub(super) fn new(columns: &'a [Column<Row>]) -> Self {
         Self {
             columns,
             is_heading_printed: false,
@@ -93,34 +52,17 @@ impl<'a> Table<'a> {
     }
 
     /// Call it for each page. The heading comes once, before the first row.
-    pub(super) fn print(&mut self, rows: &[Fields]) -> Result<()> {
+    pub(super) fn print(&mut self, rows: &[Row]) -> Result<()> {
         let mut lines = Vec::new();
         if !rows.is_empty() && !self.is_heading_printed {
             self.is_heading_printed = true;
-            lines.push(
-                self.columns
-                    .iter()
-                    .map(|column| column.replace('_', " ").to_uppercase())
-                    .collect(),
-            );
+            let headings = self.columns.iter().map(|(heading, _)| heading.to_string());
+            lines.push(headings.collect());
         }
         for row in rows {
-            lines.push(
-                self.columns
-                    .iter()
-                    .map(|column| cell(row, column))
-                    .collect(),
-            );
+            lines.push(self.columns.iter().map(|(_, show)| show(row)).collect());
         }
         print_rows(lines)
-    }
-}
-
-fn cell(row: &Fields, column: Column) -> String {
-    match column {
-        // State is shown whole, and as JSON.
-        "value" => Printable(row.raw(column).unwrap_or("null")).to_string(),
-        _ => shorten(row.text(column)),
     }
 }
 
@@ -133,10 +75,10 @@ fn shorten(text: String) -> String {
 }
 
 /// One row for each line of each field that has a value.
-pub(super) fn print_fields(fields: &Fields, names: &[&str]) -> Result<()> {
-    let rows = names
+pub(super) fn print_fields(fields: &[(&str, String)]) -> Result<()> {
+    let rows = fields
         .iter()
-        .flat_map(|name| labelled_lines(&name.replace('_', " "), &fields.string(name)));
+        .flat_map(|(label, text)| labelled_lines(label, text));
     print_rows(rows.map(Vec::from))
 }
 

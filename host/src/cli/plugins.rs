@@ -1,13 +1,25 @@
 //! `andon plugins`
 
+use andon_model::PluginCommand;
 use anyhow::Result;
 use clap::{Args, Subcommand};
 
 use super::{
     client::Client,
-    output::{Fields, Table, print},
+    output::{Column, Table, cell, line, print, text},
 };
-use crate::api::types::Note;
+use crate::api::types::{List, Note, PluginItem};
+
+const COLUMNS: &[Column<PluginItem>] = &[
+    ("NAME", |plugin| cell(&plugin.name)),
+    ("VERSION", |plugin| cell(&plugin.version)),
+    ("LABEL", |plugin| cell(&plugin.label)),
+    ("STATUS", |plugin| cell(&plugin.status)),
+    ("DONE", |plugin| cell(&plugin.done)),
+    ("WAITING", |plugin| cell(&plugin.waiting)),
+    ("DEAD", |plugin| cell(&plugin.dead)),
+    ("SUBSCRIPTIONS", |plugin| cell(&plugin.subscriptions)),
+];
 
 #[derive(Args)]
 pub(super) struct Plugins {
@@ -39,42 +51,34 @@ impl Plugins {
             None | Some(Verb::List) => {
                 let request = client.get(&["plugins"]);
                 return client
-                    .report(request, |all| print_plugins(&all.list("items")?))
+                    .report(request, |all: List<PluginItem>| print_plugins(&all.items))
                     .await;
             }
-            Some(Verb::Pause { name }) => (name, "pause"),
-            Some(Verb::Resume { name }) => (name, "resume"),
-            Some(Verb::Rollback { name }) => (name, "rollback"),
-            Some(Verb::Accept { name }) => (name, "accept"),
-            Some(Verb::Retire { name }) => (name, "retire"),
+            Some(Verb::Pause { name }) => (name, PluginCommand::Pause),
+            Some(Verb::Resume { name }) => (name, PluginCommand::Resume),
+            Some(Verb::Rollback { name }) => (name, PluginCommand::Rollback),
+            Some(Verb::Accept { name }) => (name, PluginCommand::Accept),
+            Some(Verb::Retire { name }) => (name, PluginCommand::Retire),
         };
-        let request = client.post(&["plugins", name, command]).json(&self.note);
+        let request = client
+            .post(&["plugins", name, &text(&command)])
+            .json(&self.note);
         client
             .report(request, |plugin| print_plugins(&[plugin]))
             .await
     }
 }
 
-pub(super) fn print_plugins(plugins: &[Fields]) -> Result<()> {
+pub(super) fn print_plugins(plugins: &[PluginItem]) -> Result<()> {
     if plugins.is_empty() {
         return print("no plugins: put a .wasm file into the plugins folder");
     }
-    Table::new(&[
-        "name",
-        "version",
-        "label",
-        "status",
-        "done",
-        "waiting",
-        "dead",
-        "subscriptions",
-    ])
-    .print(plugins)?;
-    for plugin in plugins.iter().filter(|plugin| plugin.has("error")) {
+    Table::new(COLUMNS).print(plugins)?;
+    for plugin in plugins.iter().filter(|plugin| plugin.error.is_some()) {
         print(format_args!(
             "{}: its file is refused: {}",
-            plugin.text("name"),
-            plugin.text("error")
+            line(&plugin.name),
+            line(&plugin.error)
         ))?;
     }
     Ok(())

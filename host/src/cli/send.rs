@@ -3,6 +3,7 @@
 use std::{
     fs::File,
     io::{Read, Seek, Write},
+    mem::take,
     path::{Path, PathBuf},
 };
 
@@ -10,15 +11,22 @@ use andon_model::{Printable, describe_json_error};
 use anyhow::{Context, Error, Result, anyhow, ensure};
 use clap::Args;
 use indicatif::{ProgressBar, ProgressStyle};
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use serde_json::value::RawValue;
 
 use super::{
     client::Client,
     events_file::EventsFile,
-    output::{Fields, Table, print},
+    output::{Column, Table, cell, line, print},
 };
-use crate::api::types::ErrorBody;
+use crate::api::types::{Envelope, ErrorBody, EventsQuery, Published, ResultItem};
+
+const COLUMNS: &[Column<ResultItem>] = &[
+    ("UID", |result| cell(&result.uid)),
+    ("PLUGIN", |result| cell(&result.plugin)),
+    ("OUTCOME", |result| cell(&result.outcome)),
+    ("REASON", |result| cell(&result.reason)),
+];
 
 const REQUEST_BYTES: usize = 1 << 20;
 
@@ -40,7 +48,7 @@ pub(super) struct Send {
     wait: bool,
 }
 
-#[derive(Args, Serialize)]
+#[derive(Args, Default)]
 struct OneEvent {
     /// An event ID such as 1:1 or equipment.reading, or a whole event as JSON
     #[arg(
@@ -63,12 +71,13 @@ struct OneEvent {
     deliver_at: Option<String>,
 }
 
-#[derive(Default, Deserialize, Serialize)]
+/// What came of a whole file.
+#[derive(Default, Serialize)]
 struct Sent {
     accepted: usize,
     duplicates: usize,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    results: Vec<Box<RawValue>>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    results: Vec<ResultItem>,
 }
 
 /// A file's events, which the host has checked. They are kept, since standard input can be read
@@ -90,7 +99,7 @@ impl Send {
         let Some(path) = &self.file else {
             let request = client
                 .post(&["events"])
-                .query(&[("wait", self.wait)])
+                .query(&self.query())
                 .body(self.envelope()?);
             let reported = client.report(request, print_one).await;
             return reported.map_err(|error| at_event(error, |_| None));
@@ -99,22 +108,21 @@ impl Send {
         if client.json {
             return print(serde_json::to_string(&sent)?);
         }
-        let results = Fields::parse_each(&sent.results)?;
-        Table::new(&["uid", "plugin", "outcome", "reason"]).print(&results)?;
+        Table::new(COLUMNS).print(&sent.results)?;
         print(format_args!(
             "{} accepted, {} duplicates",
             sent.accepted, sent.duplicates
         ))
     }
 
-    fn envelope(&mut self) -> Result<String> {
-        #[derive(Serialize)]
-        struct Envelope<'a> {
-            #[serde(flatten)]
-            event: &'a OneEvent,
-            data: Option<Box<RawValue>>,
+    fn query(&self) -> EventsQuery {
+        EventsQuery {
+            wait: Some(self.wait.to_string()),
+            dry_run: false,
         }
+    }
 
+    fn envelope(&mut self) -> Result<String> {
         let data = self.data.take().or(self.data_option.take());
         if let Some(text) = &self.event.event_id
             && text.trim_start().starts_with(['{', '['])
@@ -138,12 +146,18 @@ impl Send {
             .map(RawValue::from_string)
             .transpose()
             .map_err(|error| anyhow!("the data: {}", describe_json_error(&error)))?;
-        self.event
+        let event = take(&mut self.event);
+        let uid = event
             .uid
-            .get_or_insert_with(|| uuid::Uuid::new_v4().to_string());
+            .unwrap_or_else(|| uuid::Uuid::new_v4().to_string());
         Ok(serde_json::to_string(&Envelope {
-            event: &self.event,
+            event_id: event.event_id.unwrap_or_default(),
+            key: event.key,
+            tenant: event.tenant,
+            uid: Some(uid),
+            deliver_at: event.deliver_at,
             data,
+            ..Envelope::default()
         })?)
     }
 
@@ -169,18 +183,15 @@ impl Send {
         for part in spool.parts {
             let mut body = vec![0; part.bytes];
             spool.file.read_exact(&mut body)?;
-            let request = client
-                .post(&["events"])
-                .query(&[("wait", self.wait)])
-                .body(body);
+            let request = client.post(&["events"]).query(&self.query()).body(body);
             let answer = client.send(request).await.with_context(|| {
                 let place = events.place(part.first_line);
                 format!("only the events before {place} are known to be in")
             })?;
-            let sent: Sent = serde_json::from_str(&answer)?;
+            let sent: Published = serde_json::from_str(&answer)?;
             total.accepted += sent.accepted;
             total.duplicates += sent.duplicates;
-            total.results.extend(sent.results);
+            total.results.extend(sent.results.unwrap_or_default());
             bar.inc(part.events as u64);
         }
         bar.finish_and_clear();
@@ -218,7 +229,10 @@ async fn check_all(events: &mut EventsFile, client: &Client, bar: &ProgressBar) 
 
         let request = client
             .post(&["events"])
-            .query(&[("dry_run", true)])
+            .query(&EventsQuery {
+                wait: None,
+                dry_run: true,
+            })
             .body(body);
         if let Err(error) = client.send(request).await {
             let place = |index: usize| lines.get(index).map(|line| events.place(*line));
@@ -228,14 +242,15 @@ async fn check_all(events: &mut EventsFile, client: &Client, bar: &ProgressBar) 
     }
 }
 
-fn print_one(sent: Fields) -> Result<()> {
-    let what = if sent.text("duplicates") == "0" {
+fn print_one(sent: Published) -> Result<()> {
+    let what = if sent.duplicates == 0 {
         "accepted"
     } else {
         "already seen, so dropped:"
     };
-    print(format_args!("{what} {}", sent.text("uids")))?;
-    Table::new(&["plugin", "outcome", "reason"]).print(&sent.list("results")?)
+    print(format_args!("{what} {}", line(&sent.uids)))?;
+    let without_uid = &COLUMNS[1..];
+    Table::new(without_uid).print(&sent.results.unwrap_or_default())
 }
 
 /// Puts the event's place in the user's terms, where the host gave its place in the request.

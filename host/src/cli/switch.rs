@@ -1,14 +1,15 @@
 //! `andon switch`
 
+use andon_model::{EventId, Name};
 use anyhow::Result;
 use clap::{Args, Subcommand};
-use serde::Serialize;
+use serde_json::Value;
 
 use super::{
     client::Client,
-    output::{Fields, print, print_rows},
+    output::{line, print, print_rows},
 };
-use crate::api::types::Note;
+use crate::api::types::{Flip, List, Note, SwitchItem};
 
 #[derive(Args)]
 pub(super) struct Switch {
@@ -22,13 +23,13 @@ enum Verb {
     List,
     /// Turn an event ID off, so that it is recorded but neither handled nor relayed; or mute an
     /// alert name
-    Off(Flip),
+    Off(Subject),
     /// Undo an `off`
-    On(Flip),
+    On(Subject),
 }
 
-#[derive(Args, Serialize)]
-struct Flip {
+#[derive(Args)]
+struct Subject {
     /// An event ID, such as 1:1 or equipment.reading
     #[arg(
         value_name = "EVENT",
@@ -38,44 +39,53 @@ struct Flip {
     event_id: Option<String>,
     /// An alert's name
     #[arg(long, value_name = "NAME")]
-    alert: Option<String>,
+    alert: Option<Name>,
     /// Only for this tenant [default: for all]
     #[arg(long)]
     tenant: Option<String>,
     #[command(flatten)]
-    #[serde(flatten)]
     note: Note,
-    #[arg(skip)]
-    on: bool,
+}
+
+impl Subject {
+    fn flip(self, on: bool) -> Flip {
+        Flip {
+            on,
+            tenant: self.tenant.map(Value::String),
+            event_id: self.event_id.map(Value::String),
+            alert: self.alert,
+            by: self.note.by,
+            why: self.note.why,
+        }
+    }
 }
 
 impl Switch {
     pub(super) async fn run(self, client: &Client) -> Result<()> {
         let request = match self.verb {
             None | Some(Verb::List) => client.get(&["switches"]),
-            Some(Verb::Off(flip)) => client.post(&["switches"]).json(&flip),
-            Some(Verb::On(flip)) => client.post(&["switches"]).json(&Flip { on: true, ..flip }),
+            Some(Verb::Off(subject)) => client.post(&["switches"]).json(&subject.flip(false)),
+            Some(Verb::On(subject)) => client.post(&["switches"]).json(&subject.flip(true)),
         };
         client.report(request, print_switches).await
     }
 }
 
-fn print_switches(list: Fields) -> Result<()> {
-    let switches = list.list("items")?;
-    if switches.is_empty() {
+fn print_switches(switches: List<SwitchItem>) -> Result<()> {
+    if switches.items.is_empty() {
         return print("nothing is off");
     }
-    print_rows(switches.iter().map(row))
+    print_rows(switches.items.iter().map(row))
 }
 
-fn row(switch: &Fields) -> Vec<String> {
-    let what = if switch.has("alert") {
-        format!("alert {} is muted", switch.text("alert"))
-    } else {
-        format!("event {} is off", switch.text("event_id"))
+fn row(switch: &SwitchItem) -> Vec<String> {
+    let what = match switch.event_id {
+        Some(id) => format!("event {} is off", EventId(id)),
+        None => format!("alert {} is muted", line(&switch.alert)),
     };
-    let whom = match switch.raw("tenant") {
-        Some(tenant) => format!("for tenant {tenant}"),
+    let whom = match &switch.tenant {
+        // It is quoted as JSON, so that the empty tenant can be seen.
+        Some(tenant) => format!("for tenant {}", Value::from(tenant.as_str())),
         None => "for every tenant".to_owned(),
     };
     vec![what, whom]

@@ -1,80 +1,77 @@
 //! `andon trace`
 
-use andon_model::Printable;
+use andon_model::{EventId, Name, Printable};
 use anyhow::Result;
 use clap::Args;
-use serde_json::value::RawValue;
 
 use super::{
     client::Client,
-    output::{Fields, print, print_rows},
+    output::{line, print, print_rows},
 };
+use crate::api::types::{self, StepItem, TraceQuery};
 
 #[derive(Args)]
 pub(super) struct Trace {
     uid: String,
     /// Only the event in this tenant
     #[arg(long)]
-    tenant: Option<String>,
+    tenant: Option<Name>,
 }
 
 impl Trace {
     pub(super) async fn run(self, client: &Client) -> Result<()> {
-        let request = client
-            .get(&["events", &self.uid])
-            .query(&[("tenant", &self.tenant)]);
+        let request = client.get(&["events", &self.uid]).query(&TraceQuery {
+            tenant: self.tenant,
+        });
         client.report(request, print_trace).await
     }
 }
 
-fn print_trace(trace: Fields) -> Result<()> {
-    let events: Vec<&RawValue> = serde_json::from_str(trace.raw("events").unwrap_or("[]"))?;
-    for event in events {
-        print(Printable(event.get()))?;
+fn print_trace(trace: types::Trace) -> Result<()> {
+    for event in &trace.events {
+        print(Printable(event.0.get()))?;
     }
-    let mut rows = Vec::new();
-    for step in trace.list("steps")? {
-        rows.push(vec![
-            step.text("at"),
-            step.text("step"),
-            step.text("plugin"),
-            detail(&step)?,
-        ]);
-    }
-    print_rows(rows)?;
-    for letter in trace.list("dead")? {
-        print(format_args!("it is dead letter {} now", letter.text("id")))?;
+    let row = |step: &StepItem| {
+        vec![
+            line(&step.at),
+            line(&step.step),
+            line(&step.plugin),
+            detail(step),
+        ]
+    };
+    print_rows(trace.steps.iter().map(row))?;
+    for letter in &trace.dead {
+        print(format_args!("it is dead letter {} now", letter.id))?;
     }
     Ok(())
 }
 
-fn detail(step: &Fields) -> Result<String> {
+fn detail(step: &StepItem) -> String {
     let labelled = [
-        ("source", "from "),
-        ("destination", "to "),
-        ("id", "dead letter "),
-        ("attempt", "attempt "),
-        ("version", "version "),
-        ("cause", ""),
-        ("reason", ""),
-        ("until", "due at "),
-        ("by", "by "),
-        ("why", "because: "),
-        ("corrected_as", "corrected as "),
+        ("from ", line(&step.source)),
+        ("to ", line(&step.destination)),
+        ("dead letter ", line(&step.id)),
+        ("attempt ", line(&step.attempt)),
+        ("version ", line(&step.version)),
+        ("", line(&step.cause)),
+        ("", line(&step.reason)),
+        ("due at ", line(&step.until)),
+        ("by ", line(&step.by)),
+        ("because: ", line(&step.why)),
+        ("corrected as ", line(&step.corrected_as)),
     ];
     let mut parts = Vec::new();
-    for (name, label) in labelled {
-        let value = step.text(name);
+    for (label, value) in labelled {
         if !value.is_empty() {
             parts.push(format!("{label}{value}"));
         }
     }
-    for event in step.list("emitted")? {
+    for event in step.emitted.iter().flatten() {
         parts.push(format!(
             "emitted {} as {}",
-            event.text("event_id"),
-            event.text("uid")
+            EventId(event.event_id),
+            line(&event.uid)
         ));
     }
-    Ok(parts.join(", "))
+    parts.join(", ")
 }
