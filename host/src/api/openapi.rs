@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use utoipa::{
     OpenApi, PartialSchema,
     openapi::{
-        self, Content, Info, Ref, ResponseBuilder,
+        self, Content, Info, Ref, RefOr, Required, ResponseBuilder, Schema,
         path::Operation,
         security::{HttpAuthScheme, HttpBuilder, SecurityScheme},
     },
@@ -94,9 +94,31 @@ fn complete(operation: &mut Operation) {
     operation.tags = None;
     operation.description = None;
 
+    if let Some(RefOr::T(body)) = &mut operation.request_body
+        && body.required != Some(Required::True)
+    {
+        for content in body.content.values_mut() {
+            if let RefOr::T(content) = content {
+                forbid_null(content);
+            }
+        }
+    }
+
     let refused = Ref::from_response_name("Refused");
     operation
         .responses
         .responses
         .insert("default".to_owned(), refused.into());
+}
+
+/// utoipa describes an optional body as "null, or the type". It may be left out, but the host
+/// refuses null.
+fn forbid_null(content: &mut Content) {
+    if let Some(RefOr::T(Schema::OneOf(choices))) = &content.schema {
+        let named = choices
+            .items
+            .iter()
+            .find(|choice| matches!(choice, RefOr::Ref(_)));
+        content.schema = named.cloned();
+    }
 }

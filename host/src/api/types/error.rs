@@ -4,17 +4,17 @@ use std::fmt;
 
 use andon_model::Printable;
 use serde::{Deserialize, Serialize};
-use utoipa::ToSchema;
+use utoipa::{PartialSchema, ToSchema};
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct ErrorBody {
     pub error: String,
-    /// Set if one event is at fault.
     #[serde(skip_serializing_if = "Option::is_none")]
-    #[schema(inline, nullable = false)]
+    #[schema(schema_with = EventError::schema)]
     pub event: Option<EventError>,
 }
 
+/// Set if one event is at fault.
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct EventError {
     pub error: String,
