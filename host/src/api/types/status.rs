@@ -20,6 +20,8 @@ pub struct Status {
     /// Why no new events are taken.
     pub intake_stopped: Option<String>,
     /// The host's own work that keeps failing, and is tried again.
+    // A host of an earlier release leaves it out.
+    #[serde(default)]
     #[schema(inline)]
     pub stalled: Vec<StallItem>,
     pub plugins: Vec<PluginItem>,
@@ -75,6 +77,8 @@ pub struct LinkItem {
     #[schema(value_type = Option<u64>)]
     pub ready: Option<u32>,
     /// Whether a consumed queue has been read up to the depth that it had when the link came up.
+    // A host of an earlier release leaves it out.
+    #[serde(default)]
     pub caught_up: bool,
 }
 
