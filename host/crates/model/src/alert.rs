@@ -49,20 +49,20 @@ pub struct Alert {
 /// An alert as plugins and the API see it.
 #[derive(Serialize)]
 pub struct AlertReport {
-    uid: Name,
-    plugin: Name,
-    tenant: Name,
-    key: Option<Name>,
-    name: Name,
-    level: AlertLevel,
-    text: String,
-    to: Vec<String>,
-    data: Box<RawValue>,
-    status: AlertStatus,
-    raised_at: String,
-    updated_at: String,
-    cleared_at: Option<String>,
-    cleared_by: Option<String>,
+    pub uid: Name,
+    pub plugin: Name,
+    pub tenant: Name,
+    pub key: Option<Name>,
+    pub name: Name,
+    pub level: AlertLevel,
+    pub text: String,
+    pub to: Vec<String>,
+    pub data: Box<RawValue>,
+    pub status: AlertStatus,
+    pub raised_at: String,
+    pub updated_at: String,
+    pub cleared_at: Option<String>,
+    pub cleared_by: Option<String>,
 }
 
 impl From<Alert> for AlertReport {

@@ -1,6 +1,8 @@
 //! Alerts, and the messages that were sent about them.
 
-use andon_model::{AlertLevel, AlertRow, AlertStatus, Name, SendOutcome, SendResult, rfc3339};
+use andon_model::{
+    AlertLevel, AlertReport, AlertRow, AlertStatus, Name, SendOutcome, SendResult, rfc3339,
+};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use utoipa::{IntoParams, ToSchema, openapi::ObjectBuilder};
@@ -61,23 +63,39 @@ list_schema!(Alerts of AlertItem);
 
 impl From<AlertRow> for AlertItem {
     fn from(AlertRow { id, alert, .. }: AlertRow) -> Self {
-        let is_cleared = alert.status == AlertStatus::Cleared;
+        // Every field is named, so that one which plugins gain cannot be left out of the API.
+        let AlertReport {
+            uid,
+            plugin,
+            tenant,
+            key,
+            name,
+            level,
+            text,
+            to,
+            data,
+            status,
+            raised_at,
+            updated_at,
+            cleared_at,
+            cleared_by,
+        } = alert.into();
         Self {
             id,
-            uid: alert.uid.into(),
-            plugin: alert.plugin.into(),
-            tenant: alert.key.tenant.into(),
-            key: Some(String::from(alert.key.key)).filter(|key| !key.is_empty()),
-            name: alert.key.name.into(),
-            level: alert.level,
-            text: alert.text,
-            to: alert.to,
-            data: RawValue::from_string(alert.data).unwrap_or_default(),
-            status: alert.status,
-            raised_at: rfc3339(alert.raised_ms),
-            updated_at: rfc3339(alert.updated_ms),
-            cleared_at: is_cleared.then(|| rfc3339(alert.updated_ms)),
-            cleared_by: alert.cleared_by,
+            uid: uid.into(),
+            plugin: plugin.into(),
+            tenant: tenant.into(),
+            key: key.map(String::from),
+            name: name.into(),
+            level,
+            text,
+            to,
+            data,
+            status,
+            raised_at,
+            updated_at,
+            cleared_at,
+            cleared_by,
             sends: None,
         }
     }
