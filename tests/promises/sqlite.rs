@@ -290,34 +290,34 @@ async fn a_store_that_uids_have_filled_takes_events_again_once_they_expire_even_
         "broker.url = \"amqp://127.0.0.1:{}\"\nmodules.equipment.number = 1",
         free_port()
     );
-    let config = format!("limits.store = \"2MiB\"\nretention.dedup = \"10s\"\n{no_broker}");
+    let config = format!("retention.dedup = \"15s\"\n{no_broker}");
     let rig = sqlite()
         .config(&config)
         .plugin("counter", "counter", "")
         .start()
         .await;
-    let is_taken = async |n| {
-        let round = Value::from_iter(rounds(1000, n, 1));
-        // A store that history has filled has room again within a second or two.
-        for _ in 0..30 {
-            if rig.post("/v1/events", &round).await.status == 202 {
-                return true;
-            }
-            tokio::time::sleep(Duration::from_millis(100)).await;
-        }
-        false
-    };
-    let mut sent = 0;
-    while is_taken(sent).await {
-        sent += 1;
-        assert!(sent < 1000, "the store never filled");
-    }
-    let status = rig.status().await;
-    assert_has(status["intake_stopped"].text(), "has reached its budget");
-    assert_eq!(status["waiting"], 0);
+    // Uids expire whenever the store is full, so filling it at its budget would be a race. These
+    // take 24 bytes each, and are past the smaller budget even with all history pruned.
+    rig.publish(rounds(1000, 0, 30)).await;
+    rig.expect_counts("counter", 1000, 30).await;
+    rig.stop().await;
+    rig.write_config(&format!("limits.store = \"640KiB\"\n{config}"));
+    rig.start().await;
+    until("the store is full", async || {
+        rig.status().await["intake_stopped"].is_string()
+    })
+    .await;
+    assert_has(
+        rig.status().await["intake_stopped"].text(),
+        "has reached its budget",
+    );
 
-    until("intake resumes", async || is_taken(sent).await).await;
-    rig.expect_counts("counter", 1000, sent + 1).await;
+    let round = Value::from_iter(rounds(1000, 30, 1));
+    until("intake resumes", async || {
+        rig.post("/v1/events", &round).await.status == 202
+    })
+    .await;
+    rig.expect_counts("counter", 1000, 31).await;
 }
 
 #[tokio::test]
