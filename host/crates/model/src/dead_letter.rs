@@ -60,15 +60,26 @@ pub enum Payload {
     Unreadable(Box<Body>),
 }
 
+/// The names that a dead letter is found by. Each is empty if the letter has no such name.
+#[derive(Clone, Copy)]
+pub struct DeadLetterNames<'a> {
+    pub plugin: &'a str,
+    pub tenant: &'a str,
+    pub key: &'a str,
+    pub uid: &'a str,
+}
+
 impl DeadLetter {
-    /// Its plugin, tenant, key and uid, each empty if it has none.
-    pub fn names(&self) -> [&str; 4] {
-        let plugin = self.plugin.as_deref().unwrap_or_default();
-        let Some(event) = self.event() else {
-            return [plugin, "", "", ""];
-        };
-        let key = event.key.as_deref().unwrap_or_default();
-        [plugin, &event.tenant, key, &event.uid]
+    pub fn names(&self) -> DeadLetterNames<'_> {
+        let event = self.event();
+        DeadLetterNames {
+            plugin: self.plugin.as_deref().unwrap_or_default(),
+            tenant: event.map_or("", |event| &event.tenant),
+            key: event
+                .and_then(|event| event.key.as_deref())
+                .unwrap_or_default(),
+            uid: event.map_or("", |event| &event.uid),
+        }
     }
 
     /// Whether the event died on its way to the broker, and not on its way to a plugin.

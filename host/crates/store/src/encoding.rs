@@ -17,29 +17,6 @@ pub fn version_column(version: Version) -> i64 {
     version.0.cast_signed()
 }
 
-/// The columns that a dead letter is found by. Each is empty if the letter has no such name.
-#[derive(Clone, Copy)]
-pub struct DeadLetterNames<'a> {
-    pub plugin: &'a str,
-    pub tenant: &'a str,
-    pub key: &'a str,
-    pub uid: &'a str,
-}
-
-impl<'a> DeadLetterNames<'a> {
-    pub fn of(letter: &'a DeadLetter) -> Self {
-        let event = letter.event();
-        Self {
-            plugin: letter.plugin.as_deref().unwrap_or_default(),
-            tenant: event.map_or("", |event| &event.tenant),
-            key: event
-                .and_then(|event| event.key.as_deref())
-                .unwrap_or_default(),
-            uid: event.map_or("", |event| &event.uid),
-        }
-    }
-}
-
 /// All of a dead letter that has no column of its own.
 pub fn pack_details(letter: &DeadLetter) -> Result<Vec<u8>> {
     pack(&(letter.version, &letter.attempts_ms, &letter.failure))

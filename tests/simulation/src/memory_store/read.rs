@@ -77,8 +77,8 @@ impl Store for MemoryStore {
             }
         }
         for (id, letter) in &data.tables.dead {
-            let [owner, _, key, _] = letter.names();
-            if with_dead_letters && owner == plugin && !key.is_empty() {
+            let names = letter.names();
+            if with_dead_letters && names.plugin == plugin && !names.key.is_empty() {
                 jobs.insert(*id, Job::holding(*id, letter.payload.clone())?);
             }
         }
@@ -118,8 +118,7 @@ impl Store for MemoryStore {
             }
         }
         for (id, letter) in &data.tables.dead {
-            let [owner, ..] = letter.names();
-            if owner == plugin
+            if letter.names().plugin == plugin
                 && let Some(event) = letter.event()
             {
                 visit(Some(*id), event);
@@ -286,7 +285,7 @@ fn is_covered(search: &DeadSearch, id: Seq) -> bool {
 }
 
 fn is_match(filter: &DeadFilter, letter: &DeadLetter) -> bool {
-    let [plugin, tenant, key, uid] = letter.names();
+    let names = letter.names();
     filter
         .ids
         .as_ref()
@@ -300,8 +299,8 @@ fn is_match(filter: &DeadFilter, letter: &DeadLetter) -> bool {
         && filter
             .until_ms
             .is_none_or(|until_ms| letter.at_ms < until_ms)
-        && allows(&filter.plugin, plugin)
-        && allows(&filter.tenant, tenant)
-        && allows(&filter.key, key)
-        && allows(&filter.uid, uid)
+        && allows(&filter.plugin, names.plugin)
+        && allows(&filter.tenant, names.tenant)
+        && allows(&filter.key, names.key)
+        && allows(&filter.uid, names.uid)
 }

@@ -92,7 +92,7 @@ impl Tables {
             add(&row.plugin, Count::Waiting, 1);
         }
         for letter in self.dead.values() {
-            let [plugin, ..] = letter.names();
+            let plugin = letter.names().plugin;
             add(plugin, Count::Dead(letter.failure.cause), 1);
         }
         for batch in self.inbox.values() {

@@ -10,7 +10,7 @@ use tokio_postgres::types::ToSql;
 
 use super::{Postgres, dedup::uid_hashes};
 use crate::{
-    encoding::{DeadLetterNames, pack, pack_details, pack_outbox_row, pack_timer, version_column},
+    encoding::{pack, pack_details, pack_outbox_row, pack_timer, version_column},
     write_set::{
         CountDeltas, NewInboxRow, NewOutboxRow, NewScheduled, RowWrite, StateWrites, WriteSet,
     },
@@ -259,7 +259,7 @@ impl<'a> Builder<'a> {
              $6::bytea[], $7::bigint[], $8::bytea[], $9::bytea[], $10::bigint[])";
         let rows: Vec<_> = letters
             .iter()
-            .map(|&letter| (letter, DeadLetterNames::of(letter)))
+            .map(|&letter| (letter, letter.names()))
             .collect();
         let params = columns!(
             rows,

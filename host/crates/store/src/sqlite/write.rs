@@ -11,7 +11,7 @@ use rusqlite::{Connection, OptionalExtension, Params};
 
 use super::SqliteWriter;
 use crate::{
-    encoding::{DeadLetterNames, pack, pack_details, pack_outbox_row, pack_timer, version_column},
+    encoding::{pack, pack_details, pack_outbox_row, pack_timer, version_column},
     write_set::{RowWrite, WriteSet},
 };
 
@@ -158,7 +158,7 @@ impl Tables<'_> {
     }
 
     fn add_dead_letter(&self, letter: &DeadLetter) -> Result<()> {
-        let names = DeadLetterNames::of(letter);
+        let names = letter.names();
         let row = (
             letter.id.cast_signed(),
             names.plugin,
