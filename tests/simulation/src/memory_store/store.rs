@@ -85,9 +85,4 @@ impl MemoryStore {
     pub fn held(&self) -> Partitions {
         Partitions(self.held.load(Relaxed))
     }
-
-    /// Whether this run has been evicted, and so can never commit again.
-    pub fn is_fenced(&self) -> bool {
-        !self.database.lock().hosts.contains_key(&self.host_id)
-    }
 }
