@@ -8,9 +8,10 @@ mod registry;
 mod rollback;
 mod source;
 mod supervisor;
+mod view;
 
 pub use self::{
     registry::Plugins,
     source::{Deployment, PluginFile, PluginSource, SourceSummary},
-    supervisor::PluginView,
+    view::PluginView,
 };

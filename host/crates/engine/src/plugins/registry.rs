@@ -16,7 +16,8 @@ use tokio::sync::{Mutex as AsyncMutex, MutexGuard, oneshot};
 
 use super::{
     source::Deployment,
-    supervisor::{CommandRequest, Handles, Past, PluginView, Supervisor, SupervisorHandle},
+    supervisor::{CommandRequest, Handles, Past, Supervisor, SupervisorHandle},
+    view::PluginView,
 };
 use crate::{
     coordinator::ServicePlugin,

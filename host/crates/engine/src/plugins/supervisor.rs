@@ -4,59 +4,27 @@
 use std::sync::Arc;
 
 use andon_model::{
-    AuditEntry, CallLimits, Change, Count, EventId, Name, Order, PluginCommand, PluginRecord,
-    PluginStatus, Printable, Standing, Subscription, Switch, Version,
+    AuditEntry, Change, Count, Name, Order, PluginCommand, PluginRecord, PluginStatus, Printable,
+    Standing, Switch, Version,
 };
 use anyhow::{Context, Result, ensure};
 use futures_util::{
     FutureExt,
     future::{Fuse, FusedFuture},
 };
-use serde::{Deserialize, Serialize};
 use tokio::sync::{mpsc, oneshot, watch};
 
 use super::{
     load::{Load, Loaded, next_record},
     rollback::requeue,
     source::{PluginFile, PluginSource, SourceSummary},
+    view::PluginView,
 };
 use crate::{
     dispatch::{Assignment, Health, Runner},
     executor::Plugin,
     pipeline::{Batch, DeadLetterLock, Interest, Pipeline, Switchboard},
 };
-
-/// A plugin as operators see it. Hosts pass it to each other as JSON.
-#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct PluginView {
-    pub status: PluginStatus,
-    pub version: Option<Version>,
-    pub previous: Option<Version>,
-    pub label: Option<String>,
-    /// Why the file is not the version that serves.
-    pub error: Option<String>,
-    /// Whether that is because of a rollback.
-    pub rolled_back: bool,
-    pub subscriptions: Vec<Subscription>,
-    pub order: Order,
-    /// `None` unless a version is loaded.
-    pub limits: Option<CallLimits>,
-    /// Whether events have been kept for it though it has never loaded.
-    #[serde(default)]
-    pub has_kept_events: bool,
-}
-
-impl PluginView {
-    pub fn subscribes_to(&self, id: EventId) -> bool {
-        self.subscriptions.iter().any(|wanted| wanted.covers(id))
-    }
-
-    /// While no version is loaded here, as when the file is missing, the order is not known.
-    pub(crate) fn may_be_strict(&self) -> bool {
-        let is_loaded = self.limits.is_some();
-        self.order == Order::Strict || !is_loaded
-    }
-}
 
 /// What the store knows of a plugin when its supervisor starts.
 pub(super) enum Past {
