@@ -11,8 +11,8 @@ use std::{
 };
 
 use andon_engine::{DeadLetterLock, Services, Store};
-use andon_model::{Event, Name, Seq};
-use andon_sandbox::{ledger_scope, replayed_from};
+use andon_model::{Event, Name, Seq, replayed_from};
+use andon_sandbox::ledger_scope;
 use andon_sql::Pool;
 use anyhow::Result;
 use foldhash::{HashMap, HashSet};

@@ -8,15 +8,13 @@ use std::{
 
 use andon_model::{
     AuditEntry, Cascade, Change, Count, DeadFilter, DeadLetter, DeadSearch, Decoded, Destination,
-    Envelope, Event, EventId, Job, Name, Page, Payload, PluginStatus, Progress, Rate, RateLimiter,
-    Record, Source, Step, Target,
+    Envelope, Event, EventId, FIRST_REPLAY_IN_META, Job, Name, Page, Payload, PluginStatus,
+    Progress, REPLAY_IN_META, Rate, RateLimiter, Record, Source, Step, Target,
 };
 use anyhow::Result;
 
 use crate::{
-    pipeline::{
-        Arrival, Batch, DeadLetterLock, Pipeline, REPLAY_IN_META, Routing, Switchboard, Switches,
-    },
+    pipeline::{Arrival, Batch, DeadLetterLock, Pipeline, Routing, Switchboard, Switches},
     plugins::{PluginView, Plugins},
     store::Store,
 };
@@ -24,8 +22,6 @@ use crate::{
 const PAGE_ROWS: usize = 1000;
 /// A paced replay sends about this much time's worth at once.
 const BURST: Duration = Duration::from_millis(100);
-/// From an event's second replay on, its meta has the id of its first dead letter under this name.
-const FIRST_REPLAY_IN_META: &str = "first_replay";
 
 pub enum ReplayAction {
     Replay {

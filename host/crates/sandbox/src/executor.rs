@@ -3,7 +3,7 @@
 use std::{cell::RefCell, sync::Arc, time::Duration};
 
 use andon_engine::{Call, CallReport, Executor};
-use andon_model::Verdict;
+use andon_model::{Verdict, replayed_from};
 use andon_sql::CallId;
 use anyhow::{Result, ensure};
 use futures_util::future::LocalBoxFuture;
@@ -11,7 +11,7 @@ use futures_util::future::LocalBoxFuture;
 use crate::{
     grants::Grants,
     instance::Instance,
-    ledger::{self, ledger_scope, replayed_from},
+    ledger::{self, ledger_scope},
     pool::Pool,
     transactions::CommitPlan,
 };

@@ -7,7 +7,7 @@
 //! The records before the last are partial, and empty. They outlast a dead letter, and a replay
 //! looks for them under the letter's id, so that it does not change those databases again.
 
-use andon_model::{Effects, Event, Name, Seq};
+use andon_model::{Effects, Name, Seq};
 use andon_sql::CallId;
 use anyhow::{Context, Result, bail};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
@@ -20,14 +20,6 @@ const FORMAT: u8 = 1;
 /// Keeps one plugin's records apart from those of other plugins and other stores.
 pub fn ledger_scope(store_id: u64, plugin: &str) -> u64 {
     xxh3_64_with_seed(plugin.as_bytes(), store_id)
-}
-
-/// The ids of the first and the last dead letter that an event has been, if it is a replay. They
-/// may be the same.
-pub fn replayed_from(event: &Event) -> impl Iterator<Item = Seq> {
-    ["first_replay", "replay"]
-        .into_iter()
-        .filter_map(|name| event.meta(name)?.parse().ok())
 }
 
 /// What the databases hold of a job's earlier calls.

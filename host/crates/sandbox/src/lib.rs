@@ -29,7 +29,7 @@ mod verdict;
 pub use self::{
     compile::{COMPILE_THREAD, lower_thread_priority},
     config::{InstanceUse, Mail, PluginConfig, Redis, RedisGrant, RedisUrl},
-    ledger::{ledger_scope, replayed_from},
+    ledger::ledger_scope,
     plugin::WasmPlugin,
     sandbox::{Sandbox, SandboxSettings},
     trial::{Trial, Trials},

@@ -5,12 +5,13 @@ use std::{sync::Arc, time::Duration};
 use andon_model::{
     CallResult, Catalogue, Cause, Change, Count, DeadLetter, Destination, Event, Failure,
     Fingerprint, Inbound, InboxAppend, InboxEntry, Job, Name, Now, Partition, Payload, Printable,
-    Progress, Record, Scheduled, Seq, Source, Step, Target, Throttle, Unhandled, WaitStatus,
+    Progress, REPLAY_IN_META, Record, Scheduled, Seq, Source, Step, Target, Throttle, Unhandled,
+    WaitStatus,
 };
 use foldhash::HashMap;
 
 use super::{
-    batch::{Arrival, Batch, REPLAY_IN_META, Receipt, Routing, Watch, Watcher},
+    batch::{Arrival, Batch, Receipt, Routing, Watch, Watcher},
     router::Router,
     switches::Switches,
 };

@@ -8,9 +8,6 @@ use andon_model::{
 };
 use tokio::sync::mpsc;
 
-/// In a replayed event's meta, the id of the dead letter that it was.
-pub(crate) const REPLAY_IN_META: &str = "replay";
-
 /// It is committed whole or not at all.
 #[derive(Default)]
 pub struct Batch {

@@ -22,9 +22,6 @@ mod switches;
 mod waits;
 mod writer;
 
-pub(crate) use self::{
-    batch::REPLAY_IN_META, inbox::run_inbox, router::Interest, scheduler::run_scheduler,
-};
 pub use self::{
     batch::{Arrival, Batch, Receipt, Routing},
     dead_letter_lock::DeadLetterLock,
@@ -35,3 +32,4 @@ pub use self::{
     switches::{Switchboard, Switches},
     waits::{Waiter, Waits},
 };
+pub(crate) use self::{inbox::run_inbox, router::Interest, scheduler::run_scheduler};
